@@ -1,0 +1,29 @@
+"""From hospital CT to masks and measurements.
+
+Importing this package is instant: PyTorch and MONAI load when a function first needs them.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from medrot.errors import InputError
+
+if TYPE_CHECKING:
+    from medrot.workflows.evaluation import evaluate
+    from medrot.workflows.segmentation import segment
+    from medrot.workflows.training import train
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "evaluate", "segment", "train"]
+
+_WORKFLOWS = {"evaluate": "evaluation", "segment": "segmentation", "train": "training"}
+_PACKAGES = ("inference", "io", "metrics", "networks", "report", "training", "transforms", "workflows")
+
+
+def __getattr__(name: str) -> Any:
+    from importlib import import_module
+
+    if name in _WORKFLOWS:
+        return getattr(import_module(f"medrot.workflows.{_WORKFLOWS[name]}"), name)
+    if name in _PACKAGES:
+        return import_module(f"medrot.{name}")
+    raise AttributeError(f"module 'medrot' has no attribute {name!r}")
