@@ -1,0 +1,79 @@
+"""Writing files whole or not at all, and telling files apart."""
+
+import csv
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from medrot.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Give a temporary path beside ``path``, which takes its place once the block has finished."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def make_folder(path: PathLike) -> Path:
+    """Create an output folder, or say why it cannot be."""
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be used as an output folder ({error.strerror})") from error
+    return Path(path)
+
+
+def existing_file(path: PathLike) -> Path:
+    """``path``, if it is a file."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: " + ("is a folder, not a file" if Path(path).is_dir() else "no such file"))
+    return Path(path)
+
+
+def file_hash(path: PathLike) -> str:
+    """SHA-256 of a file's bytes."""
+    with existing_file(path).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def value_hash(value: Any) -> str:
+    """SHA-256 of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object from a file."""
+    try:
+        return dict(json.loads(existing_file(path).read_bytes()))
+    except (json.JSONDecodeError, UnicodeError, TypeError) as error:
+        raise InputError(f"{path}: damaged JSON ({error})") from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Write strict JSON, atomically."""
+    with atomic(path) as partial:
+        partial.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows atomically. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+    with atomic(path) as partial, partial.open("w", newline="", encoding="utf-8") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(rows[0])
+        writer.writerows(map(inert, row.values()) for row in rows)
