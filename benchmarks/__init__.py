@@ -1,0 +1,1 @@
+"""medrot beside its peers, in one run: ``python -m benchmarks``."""

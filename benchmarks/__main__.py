@@ -1,0 +1,22 @@
+"""Prints the tables of docs/performance.md. Run it on a quiet machine."""
+
+import argparse
+import platform
+
+import monai
+import torch
+
+from benchmarks import network, resampling, whole_scan
+
+PARTS = {"network": network.run, "resampling": resampling.run, "segment": whole_scan.run}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", choices=PARTS, action="append", help="run this part alone; repeatable")
+    chosen = parser.parse_args().only or PARTS
+    print(
+        f"{platform.machine()} with {torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads, "
+        f"PyTorch {torch.__version__}, MONAI {monai.__version__}"
+    )
+    for name in chosen:
+        PARTS[name]()

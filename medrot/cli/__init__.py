@@ -1,0 +1,43 @@
+"""The ``medrot`` command: arguments and messages only."""
+
+import sys
+from collections.abc import Sequence
+
+from medrot.cli.arguments import build_parser
+from medrot.errors import InputError
+
+
+def _run(command: str, options: dict) -> list[str]:
+    """Run a workflow, and return the cases that failed."""
+    import medrot
+    from medrot.progress import log, show_messages
+
+    show_messages()
+    if command == "segment":
+        return [result.case for result in medrot.segment(**options) if result.error]
+    if command == "evaluate":
+        scores = medrot.evaluate(**options)
+        log.info("%s", scores.table())
+    elif command == "train":
+        scores = medrot.train(**options).held_out  # type: ignore[assignment]
+    else:
+        from medrot.workflows.demo import demo
+
+        scores = demo(**options)
+    return list(scores.summary["errors"]) if scores else []
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exit status: 0 done, 1 some cases failed and the rest are done, 2 bad input or usage."""
+    options = vars(build_parser().parse_args(argv))
+    try:
+        failed = _run(options.pop("command"), options)
+    except (InputError, OSError) as error:
+        print(f"medrot: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("medrot: stopped; what was finished is kept", file=sys.stderr)
+        return 130
+    if failed:
+        print(f"medrot: {len(failed)} failed, the rest are done: {', '.join(failed)}", file=sys.stderr)
+    return 1 if failed else 0

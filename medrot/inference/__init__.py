@@ -1,0 +1,8 @@
+"""Loading a bundle, and taking a scan to a mask on the scan's own grid."""
+
+from medrot.inference.bundle import Bundle
+from medrot.inference.inferer import SliceStackInferer
+from medrot.inference.postprocessing import AddLesionsd, KeepOrgand, ToScanGridd
+from medrot.inference.segmenter import FirstStaged, Segmenter
+
+__all__ = ["AddLesionsd", "Bundle", "FirstStaged", "KeepOrgand", "Segmenter", "SliceStackInferer", "ToScanGridd"]

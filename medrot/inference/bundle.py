@@ -1,0 +1,161 @@
+"""A MONAI bundle on disk: finding it, merging its configs, and building what they name."""
+
+import difflib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.bundle import ConfigParser
+
+from medrot.errors import InputError
+from medrot.io.files import PathLike, file_hash, read_json, value_hash
+
+FORMAT = 1
+WEIGHTS, RECORD = Path("models/model.pt"), Path("training.json")
+PIPELINE = ("preprocessing", "network_def", "inferer", "postprocessing")
+_PACKAGE = Path(__file__).resolve().parents[1]
+SHIPPED = _PACKAGE / "bundles" if (_PACKAGE / "bundles").is_dir() else _PACKAGE.parent / "bundles"  # wheel, checkout
+
+
+def _is_bundle(folder: Path) -> bool:
+    return (folder / "configs/inference.json").is_file()
+
+
+def find_bundle(name: PathLike) -> Path:
+    """The folder of a shipped bundle given by name, or of any bundle given by path."""
+    shipped = {folder.name: folder for folder in sorted(SHIPPED.iterdir()) if _is_bundle(folder)}
+    path = Path(name).resolve()
+    if isinstance(name, str) and name in shipped:
+        if _is_bundle(path) and path != shipped[name]:
+            raise InputError(f"{name} is a shipped bundle and also a folder here; write ./{name} or {shipped[name]}")
+        return shipped[name]
+    if not _is_bundle(path):
+        raise InputError(
+            f"{name}: not a bundle; give one of {', '.join(shipped)}, or the folder that `medrot train` wrote"
+        )
+    return path
+
+
+def _kind(value: Any) -> str:
+    kinds = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "a mapping"}
+    return kinds.get(type(value), "text")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """A bundle's folder and its merged, unparsed config. Configs can run code: open only bundles that you trust."""
+
+    root: Path
+    config: dict[str, Any]
+    metadata: dict[str, Any]
+
+    @classmethod
+    def open(cls, name: PathLike, overlays: Sequence[str] = ()) -> "Bundle":
+        """Read ``configs/inference.json`` with the named files of that folder laid over it."""
+        root = find_bundle(name)
+        metadata = read_json(root / "configs/metadata.json")
+        if metadata.get("medrot_format") != FORMAT:
+            raise InputError(
+                f"{root}: bundle format {metadata.get('medrot_format')} is not the format {FORMAT} that this version "
+                "reads; it is from a newer medrot, or is not a medrot bundle"
+            )
+        files = [root / "configs" / file for file in ("inference.json", *overlays)]
+        try:
+            return cls(root, ConfigParser.load_config_files(files), metadata)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{root}: a config cannot be read ({error})") from error
+
+    @property
+    def name(self) -> str:
+        return str(self.metadata["name"])
+
+    @property
+    def labels(self) -> dict[int, str]:
+        """The values in its masks, and their names."""
+        return {int(value): name for value, name in self.metadata["labels"].items()}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Bundle":
+        """A copy with config values replaced. Nested keys are joined by dots; a key must exist and keep its kind."""
+        parser = ConfigParser(deepcopy(self.config))
+        for key, value in json.loads(json.dumps(settings)).items():
+            path = re.sub(r"\.|#", "::", key)
+            try:
+                old = parser[path]
+            except (KeyError, IndexError, ValueError):
+                close = difflib.get_close_matches(key, self.config, 1)
+                hint = f"did you mean {close[0]}?" if close else f"see {self.root / 'configs'}"
+                raise InputError(f"{self.name} has no setting {key!r}; {hint}") from None
+            if _kind(old) != "text" and _kind(value) != _kind(old):
+                raise InputError(f"setting {key} must be {_kind(old)}, like {json.dumps(old)}; got {value!r}")
+            parser[path] = value
+        return replace(self, config=parser.get())
+
+    def build(self, *keys: str) -> list[Any]:
+        """The objects that the config defines under ``keys``."""
+        parser = ConfigParser({**deepcopy(self.config), "bundle_root": str(self.root)})
+        try:
+            return [parser.get_parsed_content(key) for key in keys]
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise InputError(f"{self.root}: the config cannot be built: {cause}") from error
+
+    def settings_hash(self, *keys: str) -> str:
+        """Identifies the config under ``keys`` with all that it refers to, apart from where bundles are kept."""
+        used: dict[str, Any] = {}
+        waiting = list(keys)
+        while waiting:
+            if (key := waiting.pop()) in self.config and key not in (*used, "bundle_root", "first_stage"):
+                used[key] = self.config[key]
+                waiting += re.findall(r"[@%](\w+)", json.dumps(used[key]))
+        return value_hash(used)
+
+    def first_stage(self) -> "Bundle | None":
+        """The bundle that finds the organ for this one."""
+        name = self.config.get("first_stage")
+        return Bundle.open(first_stage_folder(self.root, name)) if name else None
+
+    def stages(self) -> list["Bundle"]:
+        """This bundle, then those that run before it."""
+        first = self.first_stage()
+        return [self, *(first.stages() if first else [])]
+
+    def weights(self) -> Path:
+        """The trained weights' file."""
+        if not (self.root / WEIGHTS).is_file():
+            raise InputError(
+                f"{self.root}: has no trained weights. Run `medrot train COHORT --bundle {self.name} -o RUN`, "
+                "adding --resume if this is a run that was stopped"
+            )
+        return self.root / WEIGHTS
+
+    def network(self) -> torch.nn.Module:
+        """The trained network, ready for inference."""
+        path = self.weights()
+        (network,) = self.build("network_def")
+        try:
+            network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True), strict=True)
+        except Exception as error:  # unpickling junk can raise nearly anything
+            detail = " ".join(str(error).split())[:200]
+            raise InputError(f"{path}: damaged, or not the weights of this bundle's network ({detail})") from error
+        return network.eval()
+
+    def fingerprint(self) -> str:
+        """Identifies this stage's weights and pipeline."""
+        return value_hash([self.settings_hash(*PIPELINE), file_hash(self.weights())])
+
+    def training_scans(self) -> set[str]:
+        """Content hashes of the scans that this stage was trained on."""
+        return set(read_json(self.root / RECORD)["scans"]) if (self.root / RECORD).is_file() else set()
+
+
+def first_stage_folder(root: PathLike, name: str) -> Path:
+    """A first stage is a folder inside the bundle, or else a shipped bundle."""
+    shipped = SHIPPED / name
+    return shipped if _is_bundle(shipped) and not _is_bundle(Path(root, name)) else Path(root, name)

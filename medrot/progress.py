@@ -1,0 +1,27 @@
+"""Progress bars and messages, which share standard error."""
+
+import logging
+import sys
+
+from tqdm import tqdm
+
+log = logging.getLogger("medrot")
+
+
+def progress_bar(title: str, total: int, unit: str, show: bool, done: int = 0) -> tqdm:
+    """A bar that redraws only now and then when it goes to a file."""
+    interval = 0.1 if sys.stderr.isatty() else 10
+    return tqdm(desc=title, total=total, unit=unit, initial=done, disable=not show, mininterval=interval, miniters=1)
+
+
+class _AboveBars(logging.Handler):
+    """Prints messages without tearing a progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(record.getMessage(), sys.stderr if record.levelno >= logging.WARNING else sys.stdout)
+
+
+def show_messages() -> None:
+    """For a command line: results on standard output, warnings and errors on standard error."""
+    log.handlers, log.propagate = [_AboveBars()], False
+    log.setLevel(logging.INFO)

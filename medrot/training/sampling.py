@@ -1,0 +1,91 @@
+"""Which slices a 2D network trains on."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+from torch.utils.data import Dataset
+
+from medrot.errors import InputError
+from medrot.inference.inferer import stack_slices
+from medrot.training.store import Prepared
+
+_KINDS = ("target", "target_slice", "organ", "body")
+_POINTS = 4096  # kept per scan and kind, so that memory hardly grows with the cohort
+
+
+def _points(slices: np.ndarray, kind: str) -> np.ndarray:
+    """Up to ``_POINTS`` rows of (slice, x, y), to be drawn from evenly."""
+    random = np.random.default_rng(0)
+    if kind == "body":
+        ct = slices[:, 0].astype(np.float32)
+        mask = ct > 0.9 * ct.min() + 0.1 * ct.max()
+    else:
+        mask = slices[:, -2 if kind == "organ" else -1].astype(np.float32) > 0.25
+    points = np.argwhere(mask)
+    if not len(points):
+        return points
+    if kind == "target":
+        regions = ndimage.label(mask)[0][mask]
+        weights = np.bincount(regions)[regions] ** (-2 / 3)  # each lesion by its diameter, not its volume
+    else:
+        weights = 1 / np.bincount(points[:, 0])[points[:, 0]]  # each slice alike
+    return points[random.choice(len(points), _POINTS, p=weights / weights.sum())]
+
+
+class SliceSampler:
+    """Draws training slices, and augments them.
+
+    Args:
+        shares: how often to draw each kind of place. "target" draws a scan, then a voxel of the target.
+            "organ" (the last input channel) and "body" draw a scan, a slice, then a voxel of that kind.
+            "target_slice" draws evenly from all the cohort's slices that hold the target.
+        neighbours: the slice offsets that the network sees.
+        augmentation: a ``Compose`` for dictionaries with "image" (channels, x, y), "label" and "centre" (x, y).
+        stretch: the offsets are multiplied by a factor from this range, with either sign if ``reverse``.
+    """
+
+    def __init__(
+        self,
+        shares: Mapping[str, float],
+        neighbours: Sequence[int],
+        augmentation: Any,
+        stretch: Sequence[float] = (1, 1),
+        reverse: bool = False,
+    ) -> None:
+        if not set(shares) <= set(_KINDS) or min(shares.values()) < 0 or not any(shares.values()):
+            raise ValueError(f"shares must give positive numbers for some of {', '.join(_KINDS)}; got {shares}")
+        self.shares, self.neighbours, self.augmentation = shares, np.array(neighbours), augmentation
+        self.stretch, self.reverse = stretch, reverse
+
+
+class Samples(Dataset[dict[str, Any]]):
+    """An endless stream of samples, of which number i depends only on the seed and i: a run can resume anywhere."""
+
+    def __init__(self, scans: Sequence[Prepared], sampler: SliceSampler, seed: int) -> None:
+        self.scans, self.sampler, self.seed = scans, sampler, seed
+        self.pools: list[tuple[Prepared, np.ndarray]] = []
+        weights: list[float] = []
+        for kind, share in sampler.shares.items():
+            pools = [(scan, points) for scan in scans if share and len(points := _points(scan.slices(), kind))]
+            if share and not pools and kind.startswith("target"):
+                raise InputError("no training scan holds the label that this bundle learns")
+            sizes = [len(np.unique(points[:, 0])) if kind == "target_slice" else 1 for _, points in pools]
+            self.pools += pools
+            weights += [share * size / sum(sizes) for size in sizes]
+        self.weights = np.array(weights) / sum(weights)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        random, sampler = np.random.default_rng([self.seed, index]), self.sampler
+        scan, points = self.pools[random.choice(len(self.pools), p=self.weights)]
+        number, x, y = points[random.integers(len(points))]
+        factor = random.uniform(min(sampler.stretch), max(sampler.stretch)) * (
+            random.choice((-1, 1)) if sampler.reverse else 1
+        )
+        stack = stack_slices(scan.slices(), number, np.rint(sampler.neighbours * factor).astype(int).tolist())
+        data = {"image": stack[:-1], "label": stack[-1:], "centre": (x, y)}
+        state = np.random.RandomState(np.random.PCG64(random.integers(2**63)))
+        for step in sampler.augmentation.transforms:
+            data = step.set_random_state(state=state)(data) if hasattr(step, "set_random_state") else step(data)
+        return {"image": data["image"], "label": data["label"]}

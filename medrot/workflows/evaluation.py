@@ -1,0 +1,164 @@
+"""``medrot evaluate``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from medrot import __version__
+from medrot.errors import InputError
+from medrot.io import Case, Volume, load_label
+from medrot.io.cohort import split_fold
+from medrot.io.discovery import find_masks, pair_masks
+from medrot.io.files import PathLike, make_folder, write_csv, write_json
+from medrot.io.scans import place
+from medrot.io.volume import label_counts, select_labels
+from medrot.metrics import RegionScore, score_region, summarize
+from medrot.progress import log
+from medrot.workflows.case_folder import was_trained_on
+from medrot.workflows.runner import run_cases
+
+FORMAT = 1
+Regions = Mapping[str, Sequence[int]]
+_MAX_LABELS = 255
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """``rows`` is ``cases.csv``, a row per case and region, and ``summary`` is ``summary.json``."""
+
+    rows: list[dict[str, Any]]
+    summary: dict[str, Any]
+
+    def table(self) -> str:
+        """The summary as a few lines of text."""
+        columns = {"cases": "d", "missed": "d", "invented": "d", "no_prediction": "d", "dice_mean": ".3f",
+                   "dice_pooled": ".3f", "mean_sd_mm": ".2f", "hd95_mm": ".1f"}  # fmt: skip
+        lines = [["region", *columns]] + [
+            [name, *("-" if scores[key] is None else format(scores[key], form) for key, form in columns.items())]
+            for name, scores in self.summary["regions"].items()
+        ]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.rjust, line, widths)) for line in lines)
+
+
+@dataclass(frozen=True)
+class _Scored:
+    regions: dict[str, RegionScore]
+    elsewhere: RegionScore  # for a label value that only other cases hold
+    trained_on: bool | None
+    error: str | None
+
+
+def _on_one_grid(pred: Volume, ref: Volume) -> tuple[Volume, Volume]:
+    return (place(pred, ref), ref) if pred.array.size <= ref.array.size else (pred, place(ref, pred))
+
+
+def _score(case: Case, pred_file: Path | None, regions: Regions | None, alone: bool) -> _Scored:
+    assert case.label
+    ref, pred, error = load_label(case.label), None, None
+    try:
+        if pred_file is None:
+            raise InputError("there is no prediction for it")
+        pred, ref = _on_one_grid(load_label(pred_file), ref)
+    except InputError as cause:
+        if alone:
+            raise
+        error = str(cause)
+        log.error("%s: scored as the worst case: %s", case.name, error)
+    if regions is None:
+        values = {*label_counts(ref.array), *(label_counts(pred.array) if pred else ())}
+        if len(values) > _MAX_LABELS:
+            raise InputError(f"{pred_file} or {case.label}: over {_MAX_LABELS} different values; is it a label map?")
+        regions = {str(value): [value] for value in values}
+
+    def score(values: Sequence[int]) -> RegionScore:
+        predicted = None if pred is None else select_labels(pred.array, values)
+        return score_region(predicted, select_labels(ref.array, values), ref.affine)
+
+    nothing = np.broadcast_to(False, ref.array.shape)
+    elsewhere = score_region(None if pred is None else nothing, nothing, ref.affine)
+    trained_on = was_trained_on(pred_file) if pred_file else None
+    return _Scored({name: score(values) for name, values in regions.items()}, elsewhere, trained_on, error)
+
+
+def _check_output(out: Path) -> None:
+    """A cohort table is often called cases.csv too."""
+    table = out / "cases.csv"
+    if table.is_file() and not table.read_bytes().startswith(b"case,patient,region,"):
+        raise InputError(
+            f"{table}: is not an earlier evaluation, and would be overwritten; choose another output folder"
+        )
+
+
+def evaluate(
+    pred: PathLike | Mapping[str, PathLike],
+    ref: PathLike,
+    out: PathLike | None = None,
+    *,
+    regions: Regions | None = None,
+    fold: int | None = None,
+    progress: bool = True,
+) -> Evaluation:
+    """Score masks against references, and write ``cases.csv`` and ``summary.json`` if ``out`` is given.
+
+    Args:
+        pred, ref: each a mask, a folder of masks or a cohort table. They are paired by case name.
+            ``pred`` may also map case names to files.
+        regions: names for unions of label values, as ``{"liver": [1, 2], "lesion": [2]}``. By default, each value.
+        fold: score only this fold of the cohort table ``ref``.
+
+    Returns:
+        The scores. Every reference counts: a missing or unreadable prediction is scored as the worst case.
+        Such cases, and unreadable references, are named in ``summary["errors"]``.
+    """
+    for name, values in (regions or {}).items():
+        if not values or not all(isinstance(value, int) and 0 < value < 2**15 for value in values):
+            raise InputError(f"region {name}: give one or more label values from 1 to 32767, got {values}")
+    cases, predictions = find_masks(ref), find_masks(pred)
+    paired = pair_masks(cases, predictions)
+    used = set(paired.values())
+    unpaired = [mask.name for mask in predictions if mask.label not in used]
+    if fold is not None:
+        cases = split_fold(cases, fold)[1]
+    if out is not None:
+        _check_output(make_folder(out))
+    scored, errors = run_cases(
+        cases, lambda case: _score(case, paired.get(case.name), regions or None, len(cases) == 1), "scoring", progress
+    )
+    if not scored:
+        raise InputError(f"{ref}: none of the references could be read")
+    names = list(regions or sorted({name for result in scored.values() for name in result.regions}, key=int) or ["1"])
+    table = {
+        (case, name): scored[case.name].regions.get(name, scored[case.name].elsewhere)
+        for case in cases
+        if case.name in scored
+        for name in names
+    }
+    rows = [
+        {"case": case.name, "patient": case.patient, "region": name, **asdict(score)}
+        | {"trained_on": scored[case.name].trained_on}
+        for (case, name), score in table.items()
+    ]
+    summary: dict[str, Any] = {
+        "format": FORMAT,
+        "medrot": __version__,
+        "regions": {
+            name: {"values": list(regions[name]) if regions else [int(name)]}
+            | summarize([score for (_, region), score in table.items() if region == name])
+            for name in names
+        },
+        "trained_on": [name for name, result in scored.items() if result.trained_on],
+        "without_reference": unpaired,
+        "errors": errors | {name: result.error for name, result in scored.items() if result.error},
+    }
+    if summary["trained_on"]:
+        log.warning("not held out: the bundle was trained on %s", ", ".join(summary["trained_on"]))
+    if unpaired:
+        log.warning("not scored, for want of a reference: %s", ", ".join(unpaired))
+    if out is not None:
+        write_csv(Path(out, "cases.csv"), rows)
+        write_json(Path(out, "summary.json"), summary)
+    return Evaluation(rows, summary)

@@ -1,0 +1,163 @@
+"""``medrot train``."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from medrot.errors import InputError
+from medrot.io import Case, read_cohort
+from medrot.io.cohort import split_fold
+from medrot.io.files import PathLike, make_folder, value_hash
+from medrot.io.nifti import check_header
+from medrot.progress import log, progress_bar
+from medrot.workflows.evaluation import Evaluation
+from medrot.workflows.scoring import score_bundle
+
+if TYPE_CHECKING:
+    from medrot.inference import Bundle
+
+#: Settings that reach a cascade's first stage too. Any other does so as ``first_stage.KEY``.
+BOTH_STAGES = ("epochs", "steps_per_epoch", "seed")
+_PREFIX, _OWN_STORE = "first_stage.", ".store"
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The bundle's folder, and its scores on the held-out fold if there was one."""
+
+    folder: Path
+    held_out: Evaluation | None
+
+
+def _check_output(out: Path, resume: bool) -> None:
+    begun = any((out / name).exists() for name in ("training.json", "first_stage", _OWN_STORE))
+    if begun and not resume:
+        raise InputError(f"{out}: holds a training run; go on with it by --resume, or choose another folder")
+    if not begun and out.is_dir() and any(out.iterdir()):
+        raise InputError(f"{out}: is not empty, and holds no training run; choose another folder")
+
+
+def _stages(
+    bundle: "PathLike | Bundle", recipe: str, settings: Mapping[str, Any], first_stage: PathLike | None
+) -> tuple[list["Bundle"], "Bundle | None"]:
+    """The bundles to train, last stage first, and a trained first stage to copy."""
+    from medrot.inference import Bundle
+
+    if not isinstance(bundle, Bundle):
+        bundle = Bundle.open(bundle, ["train.json"])
+        recipes = ["default", *sorted(file.stem for file in bundle.root.glob("configs/*.yaml"))]
+        if recipe not in recipes:
+            raise InputError(f"{bundle.name} has no recipe {recipe!r}, only {', '.join(recipes)}")
+        if recipe != "default":
+            bundle = Bundle.open(bundle.root, ["train.json", f"{recipe}.yaml"])
+    own = {key.removeprefix(_PREFIX): value for key, value in settings.items() if key.startswith(_PREFIX)}
+    last = bundle.with_settings({key: value for key, value in settings.items() if not key.startswith(_PREFIX)})
+    first = last.first_stage()
+    if first is None:
+        if own or first_stage is not None:
+            raise InputError(f"{last.name} has no first stage")
+        return [last], None
+    if first_stage is None:
+        shared = {key: settings[key] for key in BOTH_STAGES if key in settings}
+        return [last, Bundle.open(first.root, ["train.json"]).with_settings(shared | own)], None
+    given = Bundle.open(first_stage)
+    if own or given.name != first.name:
+        raise InputError(f"{first_stage}: the first stage must be a trained {first.name}, and takes no settings")
+    given.network()
+    return [last], given
+
+
+def _plan(
+    bundle: "Bundle", folder: Path, cases: Sequence[Case], store: Path, unseen: Mapping[str, str],
+    fold: int | None, device: str | None, progress: bool,
+) -> Callable[[], None]:  # fmt: skip
+    """Preprocess for one stage and check all that can be checked. The result trains it."""
+    from medrot.inference.segmenter import choose_device
+    from medrot.training.loop import Training
+    from medrot.training.run_folder import RunFolder
+    from medrot.training.store import Store
+
+    shelf, scans = Store(store, bundle), []
+    with progress_bar(f"preparing for {bundle.name}", len(cases), "scan", progress) as bar:
+        for case in cases:
+            if (scan := shelf.prepare(case)) is None:
+                log.warning("%s: its label is empty, so %s has nothing to learn from it", case.name, bundle.name)
+            elif scan.scan_hash in unseen:
+                raise InputError(f"case {case.name} is the same scan as the held-out case {unseen[scan.scan_hash]}")
+            else:
+                scans.append(scan)
+            bar.update()
+    run = RunFolder(folder, bundle, value_hash([scan.file.stem for scan in scans]))
+    run.check_unchanged()
+    training = Training(bundle, scans, choose_device(device))
+    return partial(run.train, training, [scan.scan_hash for scan in scans], fold, progress)
+
+
+def train(
+    cohort: PathLike,
+    bundle: "PathLike | Bundle",
+    out: PathLike,
+    *,
+    fold: int | None = None,
+    resume: bool = False,
+    recipe: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    first_stage: PathLike | None = None,
+    store: PathLike | None = None,
+    device: str | None = None,
+    progress: bool = True,
+) -> Trained:
+    """Train a bundle's recipe from scratch on a cohort. ``out`` becomes a bundle.
+
+    A cascade's first stage is trained too, on the same cases, into ``out/first_stage``.
+
+    Args:
+        fold: leave this fold of the table out of both stages, and score it into ``out/held_out``.
+        resume: go on from the last finished epoch in ``out``, if there is one.
+        recipe: "default", or "paper" where the bundle has one.
+        settings: config values to replace, as ``{"epochs": 10, "network_def.hybrid": False}``.
+        first_stage: a trained bundle to copy in, in place of training one. It must not have seen the held-out scans.
+        store: a folder in which to keep the preprocessed scans for later runs. By default they are deleted at the end.
+    """
+    cases, held_out = read_cohort(cohort, needs=("image", "label")), list[Case]()
+    for file in (file for case in cases for file in (case.image, case.label) if file):
+        check_header(file)
+    if fold is not None:
+        cases, held_out = split_fold(cases, fold)
+        if not cases:
+            raise InputError(f"{cohort}: every case is in fold {fold}, which leaves none to train on")
+    folder = Path(out)
+    _check_output(folder, resume)
+
+    from medrot.inference import Bundle
+    from medrot.training.run_folder import FIRST_STAGE, copy_bundle
+    from medrot.training.store import read_labelled
+
+    stages, given = _stages(bundle, recipe, settings or {}, first_stage)
+    unseen = {read_labelled(case, stages[0])[0].content_hash(): case.name for case in held_out}
+    if given and (seen := sorted(unseen[scan] for scan in given.training_scans() if scan in unseen)):
+        raise InputError(
+            f"{first_stage}: was trained on the held-out case {seen[0]}; leave the first stage out to train one"
+        )
+    own_store = make_folder(folder) / _OWN_STORE
+    try:
+        steps = [
+            _plan(stage, place, cases, Path(store or own_store), unseen, fold, device, progress)
+            for stage, place in zip(stages, (folder, folder / FIRST_STAGE), strict=False)
+        ]
+        if given:
+            copy_bundle(given, folder / FIRST_STAGE)
+        for step in reversed(steps):
+            step()
+    finally:  # the run may be passed on, and these are patients' images
+        shutil.rmtree(own_store, ignore_errors=True)
+    log.info("trained: use it with --bundle %s", folder)
+    if fold is None:
+        return Trained(folder, None)
+    scores = score_bundle(
+        cohort, Bundle.open(folder), folder / "held_out", fold=fold, device=device, overwrite=True, progress=progress
+    )
+    return Trained(folder, scores)

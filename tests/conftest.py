@@ -1,0 +1,65 @@
+import os
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import medrot
+from medrot.cli import main
+from medrot.workflows.phantoms import write_phantoms
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real scans."""
+    folder = Path(os.environ.get("MEDROT_TEST_DATA", "no such folder"))
+    if not (folder / "liver/cases.csv").is_file():
+        pytest.skip("MEDROT_TEST_DATA does not name the real data")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """Six phantoms in three folds."""
+    return write_phantoms(tmp_path_factory.mktemp("phantoms"), range(6), folds=3)
+
+
+@pytest.fixture(scope="session")
+def trained(cohort, tmp_path_factory):
+    """A small cascade, trained on the phantoms without fold 0 (phantoms 0 and 3)."""
+    small = {"network_def.widths": [8, 16, 16, 32], "learning_rate": 0.01, "batch_size": 8, "patch_size": 64}
+    settings = {"epochs": 4, "steps_per_epoch": 75, **small, **{f"first_stage.{key}": small[key] for key in small}}
+    return medrot.train(cohort, "liver_lesion", tmp_path_factory.mktemp("run"), fold=0, settings=settings)
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Writes an array as NIfTI with nibabel alone."""
+
+    def write(name, array, affine=None):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        nib.save(nib.Nifti1Image(array, np.eye(4) if affine is None else affine), path)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line; gives the exit status and all that it printed."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return status, "".join(capsys.readouterr())
+
+    return run

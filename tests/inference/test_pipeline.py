@@ -1,0 +1,81 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from monai.data import MetaTensor
+from monai.inferers import SliceInferer
+
+from medrot import InputError
+from medrot.inference import Bundle, KeepOrgand, SliceStackInferer, ToScanGridd
+
+
+def test_sliding_windows_equal_monais_slice_inferer():
+    torch.manual_seed(0)
+    network, volume = torch.nn.Conv2d(2, 3, 5, padding=2), torch.randn(1, 2, 50, 37, 6)
+    expected = SliceInferer(spatial_dim=2, roi_size=(24, 24), mode="gaussian", sigma_scale=0.25)(volume, network)
+    torch.testing.assert_close(SliceStackInferer(window=24)(volume, network), expected, rtol=0, atol=1e-4)
+
+
+def test_neighbours_become_channels_and_the_ends_repeat():
+    volume = torch.stack([torch.arange(5.0), -torch.arange(5.0)]).view(1, 2, 1, 1, 5)
+    out = SliceStackInferer(neighbours=[-2, 0, 1], batch_size=2)(volume, torch.clone)
+    assert out[0, :, 0, 0].tolist() == [[0, 0, 0, 1, 2], [0, 1, 2, 3, 4], [1, 2, 3, 4, 4], [0, -1, -2, -3, -4]]
+
+
+def test_the_organ_is_the_largest_sure_region_with_holes_filled():
+    probability = torch.zeros(1, 40, 20, 20)
+    probability[0, 1:11, 1:11, 1:11], probability[0, 4:6, 4:6, 4:6] = 0.99, 0  # 8 ml with a hole
+    probability[0, 15:18, 1:4, 1:4] = 0.99  # smaller
+    probability[0, 20:] = 0.6  # larger, but doubtful
+    pred = MetaTensor(probability, affine=torch.diag(torch.tensor([2.0, 2, 2, 1])))
+
+    def mask(least_ml):
+        return ToScanGridd()(KeepOrgand(least_ml)({"pred": pred, "scan": pred}))["pred"][0].numpy()
+
+    assert np.array_equal(mask(5), np.pad(np.ones((10, 10, 10)), ((1, 29), (1, 9), (1, 9))))
+    assert not mask(10).any()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"epoch": 1}, "did you mean epochs"), ({"network_def.widht": 1}, "no setting"), ({"epochs": "many"}, "a number")],
+)
+def test_misspelt_settings_are_refused(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        Bundle.open("liver_mask", ["train.json"]).with_settings(settings)
+
+
+def test_settings_hash_follows_references_and_nothing_else():
+    bundle = Bundle.open("liver_lesion", ["train.json"])
+    same, other = bundle.with_settings({"epochs": 1}), bundle.with_settings({"spacing_mm": [1, 1, 1]})
+    assert (
+        same.settings_hash("preprocessing")
+        == bundle.settings_hash("preprocessing")
+        != other.settings_hash("preprocessing")
+    )
+
+
+class Payload:
+    def __reduce__(self):
+        return print, ("code ran",)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda root: (root / "models/model.pt").unlink(), "medrot train"),
+        (lambda root: (root / "models/model.pt").write_bytes(b"junk"), "damaged"),
+        (lambda root: torch.save({"weight": torch.ones(1)}, root / "models/model.pt"), "not the weights"),
+        (lambda root: torch.save(Payload(), root / "models/model.pt"), "damaged"),
+        (lambda root: (root / "configs/metadata.json").write_text(json.dumps({"medrot_format": 2})), "newer medrot"),
+        (lambda root: (root / "configs/inference.json").write_text("{"), "cannot be read"),
+    ],
+)
+def test_nothing_runs_on_wrong_weights(trained, tmp_path, damage, cause, capsys):
+    root = shutil.copytree(trained.folder / "first_stage", tmp_path / "bundle")
+    damage(root)
+    with pytest.raises(InputError, match=cause):
+        Bundle.open(root).network()
+    assert "code ran" not in capsys.readouterr().out

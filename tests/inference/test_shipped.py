@@ -1,0 +1,87 @@
+"""The bundles and weights that ship, on real scans where those are at hand."""
+
+import json
+import subprocess
+import sys
+
+import monai.bundle
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+
+import medrot
+from medrot.inference import Bundle
+from medrot.inference.bundle import SHIPPED
+from medrot.io import load_scan, read_cohort
+
+
+def voxels(path):
+    return np.asarray(nib.load(path).dataobj)
+
+
+@pytest.mark.parametrize("name", ["liver_mask", "liver_lesion"])
+def test_monai_loads_and_verifies_the_bundle(name):
+    configs = SHIPPED / name / "configs"
+    monai.bundle.verify_net_in_out(
+        "network_def", str(configs / "metadata.json"), str(configs / "inference.json"), any=40
+    )
+    theirs = monai.bundle.load(name, bundle_dir=SHIPPED, workflow_type="inference").state_dict()
+    assert all(torch.equal(value, theirs[key].cpu()) for key, value in Bundle.open(name).network().state_dict().items())
+
+
+def test_air_has_no_liver(save, tmp_path, cli):
+    scan = save("air.nii.gz", np.random.default_rng(0).normal(-1000, 10, (64, 64, 20)), np.diag([4.0, 4, 5, 1]))
+    status, printed = cli("segment", scan, "--bundle", "liver_lesion", "-o", tmp_path / "out")
+    assert status == 0 and "no liver was found" in printed
+    assert (
+        voxels(tmp_path / "out/air/mask.nii.gz").shape == (64, 64, 20)
+        and not voxels(tmp_path / "out/air/mask.nii.gz").any()
+    )
+
+
+def test_fold_1_was_held_out_and_meets_the_targets(data, tmp_path):
+    table = data / "liver/cases.csv"
+    rest = {load_scan(case.image).content_hash() for case in read_cohort(table) if case.fold != 1}
+    assert [stage.training_scans() for stage in Bundle.open("liver_lesion").stages()] == [rest, rest]
+    medrot.segment(table, "liver_lesion", tmp_path, fold=1)
+    summary = medrot.evaluate(tmp_path, table, regions={"liver": [1, 2], "lesion": [2]}, fold=1).summary
+    assert summary["regions"]["liver"]["dice_mean"] >= 0.92 and summary["regions"]["lesion"]["dice_mean"] >= 0.50
+    assert not summary["trained_on"] and not summary["errors"]
+
+
+@pytest.mark.parametrize("case", ["btcv_0007", "btcv_0026", "btcv_0040"])
+def test_a_real_pelvis_has_no_liver(data, tmp_path, case):
+    image, liver = (
+        nib.load(data / "kidney/btcv" / case / "image.nii.gz"),
+        voxels(data / "kidney/btcv" / case / "liver.nii.gz"),
+    )
+    nib.save(image.slicer[:, :, : np.flatnonzero(liver.any((0, 1)))[0] - 3], tmp_path / "pelvis.nii.gz")
+    (result,) = medrot.segment(tmp_path / "pelvis.nii.gz", "liver_lesion", tmp_path / "out")
+    assert not voxels(result.mask).any() and "no liver" in result.notices[0]
+
+
+def test_a_real_scan_gives_one_mask_in_any_axis_order_and_through_monai(data, tmp_path):
+    scan = data / "liver/lits_036/image.nii.gz"
+    image = nib.load(scan)
+    turned = nib.Nifti1Image(image.get_fdata(dtype=np.float64), image.affine).as_reoriented([[2, -1], [1, 1], [0, -1]])
+    nib.save(turned, tmp_path / "turned.nii")
+    first, second = medrot.segment([scan, tmp_path / "turned.nii"], "liver_lesion", tmp_path / "ours")
+    assert set(np.unique(voxels(first.mask))) == {0, 1, 2}
+    assert np.array_equal(*(nib.as_closest_canonical(nib.load(result.mask)).dataobj for result in (first, second)))
+    config = SHIPPED / "liver_lesion/configs/inference.json"
+    command = [
+        sys.executable,
+        "-m",
+        "monai.bundle",
+        "run",
+        "--config_file",
+        config,
+        "--image",
+        scan,
+        "--output_dir",
+        "theirs",
+    ]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert np.array_equal(voxels(tmp_path / "theirs/image/mask.nii.gz"), voxels(first.mask))
+    assert json.loads((tmp_path / "theirs/image/run.json").read_text())["trained_on"] is False
