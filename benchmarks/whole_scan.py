@@ -50,13 +50,13 @@ def run() -> None:
         for shape in ((256, 256, 90), (512, 512, 240), (512, 512, 1200)):
             scan, out = Path(folder, "scan.nii.gz"), Path(folder, str(shape[2]))
             _write_scan(scan, source, shape)
+            cli, python = module("medrot"), "import medrot, sys; medrot.segment(*sys.argv[1:])"
+            monai = module("monai.bundle"), "run", "--config_file", config
             ways = {
-                "`medrot segment`": (module("medrot"), "segment", scan, "--bundle", "liver_lesion", "-o", out / "a"),
-                "`medrot.segment()`": ("import medrot, sys; medrot.segment(*sys.argv[1:])", scan, "liver_lesion", out / "b"),
-                "`monai.bundle run`": (
-                    module("monai.bundle"), "run", "--config_file", config, "--image", scan, "--output_dir", out / "c",
-                ),
-                "`medrot evaluate`": (module("medrot"), "evaluate", "--pred", out / "a", "--ref", out / "b", "-o", out / "d"),
-            }  # fmt: skip
+                "`medrot segment`": (cli, "segment", scan, "--bundle", "liver_lesion", "-o", out / "a"),
+                "`medrot.segment()`": (python, scan, "liver_lesion", out / "b"),
+                "`monai.bundle run`": (*monai, "--image", scan, "--output_dir", out / "c"),
+                "`medrot evaluate`": (cli, "evaluate", "--pred", out / "a", "--ref", out / "b", "-o", out / "d"),
+            }
             rows += [[" x ".join(map(str, shape)), name, *_process(*way)] for name, way in ways.items()]
     print_table(f"`liver_lesion` on {source.source}, whole process", ["Scan", "Interface", "Time", "Peak memory"], rows)

@@ -18,7 +18,9 @@ class _AboveBars(logging.Handler):
     """Prints messages without tearing a progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(record.getMessage(), sys.stderr if record.levelno >= logging.WARNING else sys.stdout)
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        encoding = stream.encoding or "utf-8"
+        tqdm.write(record.getMessage().encode(encoding, "backslashreplace").decode(encoding), stream)
 
 
 def show_messages() -> None:

@@ -2,7 +2,16 @@
 
 from medrot.inference.bundle import Bundle
 from medrot.inference.inferer import SliceStackInferer
-from medrot.inference.postprocessing import AddLesionsd, KeepOrgand, ToScanGridd
+from medrot.inference.postprocessing import AddLesionsd, DropDoubtfuld, KeepOrgand, ToScanGridd
 from medrot.inference.segmenter import FirstStaged, Segmenter
 
-__all__ = ["AddLesionsd", "Bundle", "FirstStaged", "KeepOrgand", "Segmenter", "SliceStackInferer", "ToScanGridd"]
+__all__ = [
+    "AddLesionsd",
+    "Bundle",
+    "DropDoubtfuld",
+    "FirstStaged",
+    "KeepOrgand",
+    "Segmenter",
+    "SliceStackInferer",
+    "ToScanGridd",
+]

@@ -16,28 +16,42 @@ from medrot.transforms.resampling import resample
 Data = Mapping[Hashable, Any]
 
 
-class KeepOrgand(Transform):
-    """Keep the largest connected region, with its holes filled; keep nothing if it is too small or too doubtful.
+class DropDoubtfuld(Transform):
+    """Drop each connected region (probability over a half) of which the network is sure of too little.
+
+    What is left is cropped to its surroundings, which spares ``ToScanGridd`` the rest of the scan.
 
     Args:
-        least_ml: the volume that the network must be sure of (probability over ``sure``).
+        least_ml: the volume of a region that must have a probability over ``sure``.
     """
 
     def __init__(self, least_ml: float, sure: float = 0.9) -> None:
-        self.least_ml, self.sure = least_ml, sure
+        self.least_ml, self.sure, self.crop = least_ml, sure, CropToMask(margin_mm=10)
+
+    def _keep(self, regions: np.ndarray, sure_ml: np.ndarray) -> np.ndarray:
+        """The voxels to keep, given numbered regions and the volume of each that is sure."""
+        return (sure_ml >= self.least_ml)[regions]
 
     def __call__(self, data: Data) -> Data:
-        pred = CropToMask(margin_mm=10)(data["pred"], data["pred"])
+        pred = self.crop(data["pred"], data["pred"])
         probability = plain(pred)[0].numpy()
         regions, count = ndimage.label(probability > 0.5)
-        certain = np.bincount(regions[probability > self.sure], minlength=count + 1) * voxel_ml(grid_of(pred).affine)
-        kept = np.zeros_like(probability)
-        if count and certain.max() >= self.least_ml:
-            organ = regions == certain.argmax()
-            outside, _ = ndimage.label(np.pad(~organ, 1, constant_values=True))
-            filled = (outside != outside[0, 0, 0])[1:-1, 1:-1, 1:-1]
-            kept[...] = np.where(filled & ~organ, 1, probability * (organ | (regions == 0)))
-        return {**data, "pred": CropToMask(margin_mm=10)(*[with_meta(torch.from_numpy(kept)[None], pred)] * 2)}
+        sure_ml = np.bincount(regions[probability > self.sure], minlength=count + 1) * voxel_ml(grid_of(pred).affine)
+        sure_ml[0] = -1  # the background
+        kept = self._keep(regions, sure_ml)
+        probability = np.where(kept == (regions > 0), probability, kept)  # soft edges stay wherever nothing changes
+        pred = with_meta(torch.from_numpy(probability)[None], pred)
+        return {**data, "pred": self.crop(pred, pred)}
+
+
+class KeepOrgand(DropDoubtfuld):
+    """As ``DropDoubtfuld``, but keep one region at most, that with the largest sure volume, and fill its holes."""
+
+    def _keep(self, regions: np.ndarray, sure_ml: np.ndarray) -> np.ndarray:
+        if sure_ml.max() < self.least_ml:
+            return np.zeros(regions.shape, bool)
+        outside, _ = ndimage.label(np.pad(regions != sure_ml.argmax(), 1, constant_values=True))
+        return (outside != outside[0, 0, 0])[1:-1, 1:-1, 1:-1]
 
 
 class ToScanGridd(Transform):

@@ -27,6 +27,13 @@ class Case:
     loose: bool = False
 
 
+def _as_header(cells: list[str]) -> list[str]:
+    """Column names in lower case. "Patient ID" is the patient too: ignoring it would hide a leak between folds."""
+    names = [cell.lower() for cell in cells]
+    short = [re.sub(r"^(case|patient)[ _-]?id$", r"\1", name) for name in names]
+    return [name if plain in names else plain for name, plain in zip(names, short, strict=True)]
+
+
 def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
     """Line number and cells of each row under the header, which is the first row to name ``case`` and a file column."""
     if path.stat().st_size > _MAX_BYTES:
@@ -37,7 +44,7 @@ def _rows(path: Path) -> list[tuple[int, dict[str, str]]]:
             reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
             lines = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
             for _, cells in lines:
-                header = [cell.lower() for cell in cells]
+                header = _as_header(cells)
                 if "case" in header and {"image", "label"} & set(header):
                     return _under(path, header, [line for line in lines if any(line[1])])
     except (UnicodeError, csv.Error) as error:
@@ -55,7 +62,7 @@ def _under(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) ->
             raise InputError(
                 f"{path}, line {line}: more cells than the header has; put a cell with a separator in quotes"
             )
-        if [cell.lower() for cell in cells] != header:  # pasted tables repeat it
+        if _as_header(cells) != header:  # pasted tables repeat it
             rows.append((line, dict(zip(header, cells, strict=False))))
     return rows
 
@@ -66,8 +73,10 @@ def _case(row: dict[str, str], folder: Path, needs: Sequence[str]) -> Case:
             raise InputError(f"the {column} is missing")
     name, fold = row["case"], row.get("fold", "")
     if re.search(r"[/\\\x00-\x1f]|^\.", name) or len(name.encode()) > 200:
-        raise InputError(f"case {name!r} cannot name a folder: no slashes or leading dot, and at most 200 bytes")
-    number = re.fullmatch(r"(\d{1,6})([.,]0{1,2})?", fold)
+        raise InputError(
+            f"case {name!r} cannot name a folder: it has a slash, control character or leading dot, or is too long"
+        )
+    number = re.fullmatch(r"(\d{1,6})([.,]0{1,2})?([eE]\+?0+)?", fold)
     if fold and not number:
         raise InputError(f"fold {fold!r} is not a whole number")
     image, label = (folder / row[key].replace("\\", "/") if row.get(key) else None for key in ("image", "label"))

@@ -23,6 +23,11 @@ class _Random(Randomizable, Transform):
     def _normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=torch.Generator().manual_seed(int(self.R.randint(2**31))))
 
+    def _smooth(self, cell: float, like: Tensor) -> Tensor:
+        """A field of about unit spread, with bumps ``cell`` pixels across."""
+        coarse = self._normal(1, 1, *(int(size / cell) + 2 for size in like.shape))
+        return F.interpolate(coarse, like.shape, mode="bilinear")[0, 0] * 1.5
+
 
 class RandPatchd(_Random):
     """Cut a square patch near "centre", turned, zoomed and perhaps mirrored in one interpolation. Outside is 0.
@@ -120,11 +125,6 @@ class RandLesiond(_Random):
         self.prob, self.radius, self.contrast, self.target = prob, radius, contrast, target
         self.depths = torch.tensor(depths, dtype=torch.float32)[:, None, None]
 
-    def _smooth(self, cell: float, like: Tensor) -> Tensor:
-        """A field of about unit spread, with bumps ``cell`` pixels across."""
-        coarse = self._normal(1, 1, *(int(size / cell) + 2 for size in like.shape))
-        return F.interpolate(coarse, like.shape, mode="bilinear")[0, 0] * 1.5
-
     def __call__(self, data: Data) -> Data:
         organ = data["image" if self.target else "label"][-1]
         if self.R.rand() >= self.prob or not len(places := (organ > 0.9).nonzero()):
@@ -149,5 +149,35 @@ class RandLesiond(_Random):
         return {
             **data,
             "image": image,
-            "label": data["label"].maximum((depth[len(depth) // 2] + 1).clamp(0, 1) * organ),
+            "label": data["label"].maximum((depth[len(depth) // 2] + 0.5).clamp(0, 1) * organ),
         }
+
+
+class RandDecoyd(_Random):
+    """Replace the sample, for an image scaled to 0..1, by a drawn object that holds no organ.
+
+    Abdominal scans never show the network that smooth soft tissue can be anything but liver, so it would
+    find one in every head and every water phantom. A decoy is an oval of such tissue, from a limb's size to
+    more than the patch's, often inside a skull and a scalp.
+    """
+
+    def __init__(self, prob: float, depths: Sequence[float]) -> None:
+        self.prob, self.depths = prob, torch.tensor(depths, dtype=torch.float32)[:, None, None]
+
+    def __call__(self, data: Data) -> Data:
+        if self.R.rand() >= self.prob:
+            return data
+        plane, skull = data["label"][0], self.R.rand() < 0.6
+        radius = self.R.uniform(15, 36) if skull else self._log_uniform((15, 120))
+        u, v = (torch.arange(size) - size * self.R.uniform(0.3, 0.7) for size in plane.shape)
+        aspect, w = self.R.uniform(0.8, 1.25), (self.depths + self.R.uniform(-0.8, 0.8) * radius) * skull
+        lumps = self._smooth(radius / 2, plane) * self.R.uniform(0, 1.5)
+        depth = radius + lumps - ((u[:, None] * aspect) ** 2 + (v / aspect) ** 2 + w**2).sqrt()
+        level = self.R.uniform(0.3, 0.5) if skull else self.R.uniform(0.15, 0.85)
+        tissue = level + self._smooth(self.R.uniform(2, 8), plane) * self.R.uniform(0, 0.04)
+        if skull:
+            fluid = torch.sigmoid(4 * (self._smooth(self.R.uniform(2, 10), plane) - self.R.uniform(1, 3)))
+            bone = (depth.clamp(max=0) + self.R.uniform(1.5, 4)).clamp(0, 1) * (1 - depth.clamp(0, 1))
+            tissue = torch.lerp(tissue - 0.15 * fluid, torch.ones_like(depth), bone)
+            depth = depth + self.R.uniform(3, 6)
+        return {**data, "image": tissue * depth.clamp(0, 1), "label": torch.zeros_like(data["label"])}

@@ -10,6 +10,7 @@ from ignite.engine import Engine, Events
 from monai.engines import SupervisedTrainer
 from torch.utils.data import DataLoader, Sampler
 
+from medrot._allocator import reuse_freed_memory
 from medrot.errors import InputError
 from medrot.inference.bundle import Bundle
 from medrot.io.files import atomic
@@ -86,6 +87,7 @@ class Training:
             raise InputError(f"{checkpoint}: already holds {len(losses)} epochs, more than the {self.epochs} asked for")
         if len(losses) == self.epochs:
             return losses
+        reuse_freed_memory()
         loader = DataLoader(self.samples, self.batch_size, sampler=_EpochRange(self.steps * self.batch_size, losses))
         trainer = SupervisedTrainer(
             self.device, self.epochs - len(losses), loader, self.network, self.optimizer, self.loss, decollate=False

@@ -8,7 +8,7 @@ from monai.data import MetaTensor
 from monai.inferers import SliceInferer
 
 from medrot import InputError
-from medrot.inference import Bundle, KeepOrgand, SliceStackInferer, ToScanGridd
+from medrot.inference import Bundle, DropDoubtfuld, KeepOrgand, SliceStackInferer, ToScanGridd
 
 
 def test_sliding_windows_equal_monais_slice_inferer():
@@ -31,11 +31,12 @@ def test_the_organ_is_the_largest_sure_region_with_holes_filled():
     probability[0, 20:] = 0.6  # larger, but doubtful
     pred = MetaTensor(probability, affine=torch.diag(torch.tensor([2.0, 2, 2, 1])))
 
-    def mask(least_ml):
-        return ToScanGridd()(KeepOrgand(least_ml)({"pred": pred, "scan": pred}))["pred"][0].numpy()
+    def mask(step):
+        return ToScanGridd()(step({"pred": pred, "scan": pred}))["pred"][0].numpy()
 
-    assert np.array_equal(mask(5), np.pad(np.ones((10, 10, 10)), ((1, 29), (1, 9), (1, 9))))
-    assert not mask(10).any()
+    assert np.array_equal(mask(KeepOrgand(5)), np.pad(np.ones((10, 10, 10)), ((1, 29), (1, 9), (1, 9))))
+    assert not mask(KeepOrgand(10)).any()
+    assert np.array_equal(mask(DropDoubtfuld(0.2)), probability[0] > 0.9)
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,11 @@ def test_scans_with_one_file_name_get_different_cases(tmp_path):
         find_scans([tmp_path / "a.nii", tmp_path / "a.nii.gz"])
 
 
+def test_id_columns_count_unless_the_plain_name_is_there_too(tmp_path):
+    (tmp_path / "t.csv").write_text("case,case_id,Patient ID,image\na,17,p1,a.nii")
+    assert read_cohort(tmp_path / "t.csv") == [Case("a", "p1", tmp_path / "a.nii")]
+
+
 def test_text_never_becomes_a_formula(tmp_path):
     write_csv(tmp_path / "t.csv", [{"case": "=1+1", "number": -1.5}])
     assert (tmp_path / "t.csv").read_text().split() == ["case,number", "'=1+1,-1.5"]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from medrot.training import RandIntensityd, RandLesiond, RandMaskWarpd, RandPatchd
+from medrot.training import RandDecoyd, RandIntensityd, RandLesiond, RandMaskWarpd, RandPatchd
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -37,3 +37,11 @@ def test_a_painted_lesion_is_dark_labelled_and_inside_the_organ(seed):
     out = paint({"image": image, "label": torch.zeros(1, 64, 64)})
     lesion, ct = out["label"][0] > 0.5, out["image"][1]
     assert ct[lesion].mean() < -0.5 and ct[~lesion].mean() > -0.03 and not lesion[:, 40:].any() and not ct[:, 40:].any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_decoy_is_soft_tissue_with_no_label(seed):
+    data = {"image": torch.zeros(3, 96, 96), "label": torch.ones(1, 96, 96)}
+    out = RandDecoyd(1, depths=[-2, 0, 2]).set_random_state(seed)(data)
+    assert out["image"].shape == (3, 96, 96) and not out["label"].any()
+    assert ((out["image"][1] > 0.1) & (out["image"][1] < 0.95)).sum() > 200

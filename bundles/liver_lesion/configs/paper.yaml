@@ -22,6 +22,12 @@ network_def:
   widths: [4, 16, 32, 64]
   hybrid: true
   normalize_output: true
+postprocessing:
+  _target_: Compose
+  transforms:
+    - {_target_: Activationsd, keys: pred, sigmoid: true}
+    - {_target_: medrot.inference.ToScanGridd, threshold: 0.5}
+    - {_target_: medrot.inference.AddLesionsd}
 patch_size: null  # whole slices
 sampler:
   _target_: medrot.training.SliceSampler
