@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# The release that medrot is tested on. For a CPU-only build, see the README.
+# The release that medrot is tested on.
 TORCH ?= torch==2.13.0
 
 .PHONY: install demo test lint benchmark

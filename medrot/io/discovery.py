@@ -74,13 +74,12 @@ def find_masks(source: PathLike | Mapping[str, PathLike]) -> list[Case]:
         return read_cohort(path, needs=("label",))
     if not path.is_dir():
         (name,) = _names([path])
-        name = path.absolute().parent.name if name.lower() in _MASK_NAMES else name
+        name = path.parent.resolve().name if name.lower() in _MASK_NAMES else name
         return [Case(name, name, label=existing_file(path), loose=True)]
     if own := _case_mask(path):
-        named = [(path.resolve().name, own[0])]
-    else:
-        named = [(folder.name, file) for folder in sorted(path.glob("[!.]*/")) for file in _case_mask(folder)]
-        named += [(str(nifti_stem(file)), file) for file in _niftis(path)]
+        return find_masks(own[0])
+    named = [(folder.name, file) for folder in sorted(path.glob("[!.]*/")) for file in _case_mask(folder)]
+    named += [(str(nifti_stem(file)), file) for file in _niftis(path)]
     if not named:
         raise InputError(f"{path}: no masks here; expected CASE.nii.gz or CASE/mask.nii.gz")
     return _distinct([Case(name, name, label=file) for name, file in named])

@@ -56,7 +56,7 @@ def value_hash(value: Any) -> str:
 def read_json(path: Path) -> dict[str, Any]:
     """A JSON object from a file."""
     try:
-        return dict(json.loads(existing_file(path).read_bytes()))
+        return {**json.loads(existing_file(path).read_bytes())}
     except (json.JSONDecodeError, UnicodeError, TypeError) as error:
         raise InputError(f"{path}: damaged JSON ({error})") from error
 

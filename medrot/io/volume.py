@@ -79,6 +79,10 @@ class Volume:
         turned = self.turned_like(np.eye(4))
         return replace(turned, array=np.asfortranarray(turned.array))
 
+    def backed_by_canonical(self) -> "Volume":
+        """The same volume, as a view of its canonical array, so that ``canonical`` need never copy again."""
+        return replace(self, array=self.canonical().turned_like(self.affine).array)
+
     def content_hash(self) -> str:
         """Identifies the voxels, whatever the file's name, compression and axis order."""
         return hashlib.sha256(self.canonical().array.T.data).hexdigest()

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from medrot._threads import split_rows
 from medrot.networks import _hybrid_kernel as kernels
 from medrot.networks._simd import WIDE
-from medrot.networks._threads import split_rows
 from medrot.networks.definition import noise_limits, plain_hybrid_conv2d, tap_offsets, turned_reach
 
 Pair = tuple[int, ...]

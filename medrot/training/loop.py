@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import torch
 from ignite.engine import Engine, Events
 from monai.engines import SupervisedTrainer
-from torch.utils.data import DataLoader, Sampler
+from torch.utils.data import DataLoader, Sampler, default_collate
 
 from medrot._allocator import reuse_freed_memory
 from medrot.errors import InputError
@@ -63,9 +64,10 @@ class Training:
         self.samples = Samples(scans, sampler, seed)
         self.rate, self.decay = self.optimizer.param_groups[0]["lr"], bundle.config["cosine_decay"]
         try:
+            batch = default_collate([self.samples[index] for index in range(min(self.batch_size, 2))])
             with torch.no_grad():
-                self.network.eval()(self.samples[0]["image"][None].to(device))
-        except (RuntimeError, ValueError, TypeError) as error:
+                self.loss(deepcopy(self.network)(batch["image"].to(device)), batch["label"].to(device))
+        except (RuntimeError, ValueError, TypeError, AssertionError) as error:
             raise InputError(f"the settings of {self.name} do not fit together: {error}") from error
 
     def _set_rate(self, step: int) -> None:

@@ -52,9 +52,17 @@ class RunFolder:
         if changed or read_json(self.folder / RECORD)["data"] != self.data:
             what = f"another {changed[0]}" if changed else "other scans, labels or folds"
             raise InputError(f"{self.folder}: this run began with {what}; resume it with the command that began it")
+        if self._cannot_go_on() and before["epochs"] != now["epochs"]:
+            raise InputError(f"{self.folder}: has no {CHECKPOINT} to go on from; train anew in another folder")
+
+    def _cannot_go_on(self) -> bool:
+        """It is finished, and its checkpoint was deleted."""
+        return (self.folder / WEIGHTS).is_file() and not (self.folder / CHECKPOINT).is_file()
 
     def train(self, training: Training, scans: Sequence[str], fold: int | None, progress: bool) -> None:
         """Write the bundle's configs and record, train, and write the weights last."""
+        if self._cannot_go_on():
+            return
         self._write_configs(training)
         record = {"format": FORMAT, "medrot": __version__, "labels": self.bundle.labels, "fold": fold}
         record |= {"data": self.data, "scans": sorted(scans)}
@@ -95,7 +103,10 @@ class RunFolder:
 
 def copy_bundle(bundle: Bundle, folder: Path) -> None:
     """Copy a trained bundle, without what its own training left behind."""
-    if bundle.root != folder.resolve():
+    if (folder / CHECKPOINT).is_file() or (folder / WEIGHTS).is_file():
+        if Bundle.open(folder).fingerprint() != bundle.fingerprint():
+            raise InputError(f"{folder}: holds another first stage; resume the run with the command that began it")
+    else:
         for file in (
             *bundle.root.glob("configs/*"),
             *bundle.root.glob("docs/*.md"),

@@ -53,6 +53,8 @@ class Store:
         self.folder, self.bundle = make_folder(folder), bundle
         self.settings = [FORMAT, bundle.settings_hash("preprocessing", "label_values", "regions", "target")]
         self.preprocessing, self.allowed, self.regions = bundle.build("preprocessing", "label_values", "regions")
+        if bundle.config["target"] not in self.regions:
+            raise InputError(f"the target of {bundle.name} must be one of its regions: {', '.join(self.regions)}")
 
     def prepare(self, case: Case) -> Prepared | None:
         """The stored case, made now if need be. None if the bundle looks only inside an organ that it lacks."""

@@ -53,4 +53,4 @@ def inside(mask: Tensor, image: Tensor) -> Tensor:
     both = isinstance(mask, MetaTensor) and isinstance(image, MetaTensor)
     if both and not np.allclose(grid_of(mask).affine, grid_of(image).affine, atol=0.05):
         raise ValueError("the mask and the image have different affines; read the mask with like=image")
-    return plain(mask) >= 0.5
+    return plain(mask) >= 0.5 if mask.is_floating_point() else plain(mask).bool()

@@ -1,12 +1,12 @@
 """Moving an array from one voxel grid to another.
 
 Between grids with parallel axes, interpolation is three banded matrix products. They run a few output
-slices at a time, so only the input and the output are ever held whole. Other grids go through SciPy.
+slices at a time, so only the input and the output are ever held whole. Other grids go through a kernel.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,9 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from medrot._threads import split_rows
 from medrot.io.volume import check_size
+from medrot.transforms._affine_kernel import sample_rows
 
 MODES = ("cubic", "linear", "area", "nearest", "label")
 _SLAB, _BLOCK = 16, 32  # output slices, and output rows, per matrix product
@@ -77,7 +79,7 @@ def _margins(matrix: np.ndarray) -> np.ndarray:
     return 0.5 * np.maximum(np.linalg.norm(matrix[:3, :3], axis=1), 1) + 1e-6
 
 
-def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, finish: Callable[[Tensor], Tensor]) -> None:
+def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: float | None) -> None:
     """Fill the part of ``out`` that lies inside ``data``. Slowest axes come first; ``matrix`` is diagonal."""
     taps = []
     for axis, margin in enumerate(_margins(matrix)):
@@ -93,30 +95,25 @@ def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, finish:
         slab = (weights @ slab.flatten(1)).view(-1, *slab.shape[1:])
         slab = torch.cat([block @ slab[:, read] for _, read, block in down], 1).flatten(0, 1)
         for columns, read, block in across:
-            out[slices, :, columns] = finish(slab[:, read] @ block.T).view(-1, out.shape[1], len(block))
+            values = (slab[:, read] @ block.T).view(-1, out.shape[1], len(block))
+            out[slices, :, columns] = values if above is None else values > above
 
 
-def _general(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, finish: Callable[[Tensor], Tensor]) -> None:
+def _general(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: float | None) -> None:
     """As ``_separable``, for any ``matrix``."""
-    margins, last = _margins(matrix), np.array(data.shape) - 1
-    array = data.cpu().numpy().astype(np.float32)
+    array, order = data.float().cpu().contiguous().numpy(), {"cubic": 3, "nearest": 0}.get(mode, 1)
     if mode == "cubic":
         array = ndimage.spline_filter(array, output=np.float32, mode="mirror")
-    elif mode == "area":  # the variance of an output voxel's extent, less that of an input voxel's
-        array = ndimage.gaussian_filter(array, np.sqrt((4 * margins**2 - 1) / 12), mode="mirror")
-    order = {"cubic": 3, "nearest": 0}.get(mode, 1)
-    plane = np.indices(out.shape[1:]).reshape(2, -1)
-    plane = matrix[:3, 1:3] @ plane + matrix[:3, 3:]
-
-    def one_slice(index: int) -> tuple[np.ndarray, np.ndarray]:
-        points = plane + index * matrix[:3, :1]
-        inside = ((points >= -margins[:, None]) & (points <= (last + margins)[:, None])).all(0)
-        points = np.clip(points[:, inside], 0, last[:, None])
-        return inside, ndimage.map_coordinates(array, points, order=order, mode="mirror", prefilter=False)
-
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for index, (inside, values) in enumerate(pool.map(one_slice, range(len(out)))):
-            out[index][torch.from_numpy(inside).view(out.shape[1:])] = finish(torch.from_numpy(values)).to(out)
+    for first in range(0, len(out), _SLAB):
+        slab = out[first : first + _SLAB]
+        values = slab.to("cpu", torch.float32)  # what lies outside keeps its fill
+        if above is not None:
+            values.sub_(0.5).add_(above)
+        kernel = partial(
+            sample_rows, array, np.ascontiguousarray(matrix), _margins(matrix), order, first, values.numpy()
+        )
+        split_rows(kernel, len(slab) * slab.shape[1])
+        slab.copy_(values if above is None else values > above)
 
 
 def _labels(data: Tensor, source: Grid, target: Grid) -> Tensor:
@@ -143,6 +140,7 @@ def _interpolate(
     data: Tensor, source: Grid, target: Grid, mode: str, fill: float | None, above: float | None
 ) -> Tensor:
     matrix = np.linalg.inv(source.affine) @ target.affine
+    steps = np.linalg.norm(matrix[:3, :3], axis=1)
     reads = sorted(range(3), key=lambda axis: -data.stride(1 + axis))  # input axes, slowest in memory first
     writes = [int(np.abs(matrix[axis, :3]).argmax()) for axis in reads]
     if len(set(writes)) < 3:
@@ -151,20 +149,20 @@ def _interpolate(
     shape = [target.shape[axis] for axis in writes]
     drift = np.abs(matrix[:3, :3] - np.diag(matrix.diagonal()[:3])) @ shape
     fill_inside = _separable if drift.max() < 1e-4 else _general
+    if fill_inside is _general and mode == "area" and steps.max() > 1.25:  # average along the source's own axes first
+        sizes = np.where(steps > 1.25, np.ceil(source.shape / steps), source.shape)
+        coarse = source.remapped(source.shape / sizes, (source.shape / sizes - 1) / 2, sizes)
+        return _interpolate(_interpolate(data, source, coarse, mode, fill, None), coarse, target, "linear", fill, above)
 
-    def finish(values: Tensor) -> Tensor:
-        return values if above is None else values > above
-
-    dtype = np.float32 if above is None else np.uint8
-    out = torch.from_numpy(np.zeros((len(data), *shape), dtype)).to(
-        data.device
-    )  # NumPy's zeros cost nothing until used
+    zeros = np.zeros((len(data), *shape), np.float32 if above is None else np.uint8)  # these cost nothing until used
+    out = torch.from_numpy(zeros).to(data.device)
     corners = matrix[:3, :3, None] * np.c_[np.zeros(3), np.array(shape) - 1]
     low, high = corners.min(2).sum(1) + matrix[:3, 3], corners.max(2).sum(1) + matrix[:3, 3]
     for channel, result in zip(data.permute(0, *(1 + axis for axis in reads)), out, strict=True):
         if fill != 0 and (np.maximum(-low, high + 1 - channel.shape) > _margins(matrix)).any():
-            result.fill_(finish(channel.amin() if fill is None else torch.tensor(fill)))
-        fill_inside(channel, matrix, mode, result, finish)
+            outside = float(channel.amin()) if fill is None else fill
+            result.fill_(outside if above is None else outside > above)
+        fill_inside(channel, matrix, mode, result, above)
     return out.permute(0, *(1 + writes.index(axis) for axis in range(3)))
 
 

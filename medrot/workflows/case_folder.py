@@ -41,7 +41,8 @@ def finished_record(
 
 def write_case(folder: Path, scan: Volume, mask: np.ndarray, legend: dict[int, str], record: dict[str, Any]) -> None:
     """Write the mask, its overlay and the record."""
-    partial = make_folder(folder.with_name(f".{folder.name}.partial"))
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)  # left by a killed run
     try:
         write_mask(partial / MASK, mask, like=scan)
         draw_overlay(scan, mask, legend).save(partial / OVERLAY, compress_level=1)
@@ -58,5 +59,7 @@ def write_case(folder: Path, scan: Volume, mask: np.ndarray, legend: dict[int, s
 
 def was_trained_on(mask: Path) -> bool | None:
     """Whether the bundle that made this mask had trained on its scan; None if the mask has no record."""
-    record = mask.with_name(RECORD)
-    return read_json(record).get("trained_on") if mask.name == MASK and record.is_file() else None
+    try:
+        return read_json(mask.with_name(RECORD)).get("trained_on") if mask.name == MASK else None
+    except InputError:
+        return None

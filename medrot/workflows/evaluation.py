@@ -52,26 +52,34 @@ class _Scored:
     error: str | None
 
 
+def _load(file: Path) -> tuple[Volume, set[int]]:
+    """A label map and its values."""
+    label = load_label(file)
+    values = set(label_counts(label.array))
+    if len(values) > _MAX_LABELS:
+        raise InputError(f"{file}: over {_MAX_LABELS} different values; is it a label map?")
+    return label, values
+
+
 def _on_one_grid(pred: Volume, ref: Volume) -> tuple[Volume, Volume]:
     return (place(pred, ref), ref) if pred.array.size <= ref.array.size else (pred, place(ref, pred))
 
 
 def _score(case: Case, pred_file: Path | None, regions: Regions | None, alone: bool) -> _Scored:
     assert case.label
-    ref, pred, error = load_label(case.label), None, None
+    (ref, values), pred, error = _load(case.label), None, None
     try:
         if pred_file is None:
             raise InputError("there is no prediction for it")
-        pred, ref = _on_one_grid(load_label(pred_file), ref)
+        loaded, predicted_values = _load(pred_file)
+        pred, ref = _on_one_grid(loaded, ref)
+        values |= predicted_values
     except InputError as cause:
         if alone:
             raise
         error = str(cause)
         log.error("%s: scored as the worst case: %s", case.name, error)
     if regions is None:
-        values = {*label_counts(ref.array), *(label_counts(pred.array) if pred else ())}
-        if len(values) > _MAX_LABELS:
-            raise InputError(f"{pred_file} or {case.label}: over {_MAX_LABELS} different values; is it a label map?")
         regions = {str(value): [value] for value in values}
 
     def score(values: Sequence[int]) -> RegionScore:

@@ -1,6 +1,7 @@
 """What a config's ``run`` entry calls under ``python -m monai.bundle run``: the functions that the CLI calls."""
 
 import inspect
+import re
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,10 @@ def _running_bundle() -> Bundle:
         )
     config = {key: value for key, value in workflow.parser.get().items() if key != "_meta_"}
     root = config["bundle_root"]  # to MONAI "." is the working directory, which may be another bundle
-    bundle = Bundle.open(workflow.config_root_path.resolve().parent if root == "." else Path(root), ["train.json"])
-    if unknown := [key for key in config if key not in bundle.config]:
+    root = workflow.config_root_path.resolve().parent if root == "." else Path(root)
+    bundle = Bundle.open(root, [name for name in ("train.json", "evaluate.json") if (root / "configs" / name).exists()])
+    known = {*bundle.config, *re.findall(r"@(\w+)", str(config)), "imports", "initialize", "finalize"}
+    if unknown := [key for key in config if key not in known]:
         bundle.with_settings({unknown[0]: None})  # MONAI ignores a misspelt override; this refuses it
     show_messages()
     return Bundle(bundle.root, config, bundle.metadata)

@@ -88,7 +88,7 @@ class _Job:
 
     def _segment(self, image: Path, organ: Path | None, folder: Path, origin: dict[str, Any]) -> dict[str, Any]:
         started, labels = time.perf_counter(), self.bundle.labels
-        scan = load_scan(image)
+        scan = load_scan(image).backed_by_canonical()
         given = None if organ is None else _read_organ(organ, scan)
         try:
             mask = self.segmenter(scan, given)

@@ -45,7 +45,10 @@ def _stages(
 ) -> tuple[list["Bundle"], "Bundle | None"]:
     """The bundles to train, last stage first, and a trained first stage to copy."""
     from medrot.inference import Bundle
+    from medrot.training.run_folder import ARGUMENTS
 
+    if misplaced := [key for key in settings if key.removeprefix(_PREFIX) in ARGUMENTS]:
+        raise InputError(f"{misplaced[0]} is not a setting of the recipe; give it as an option of its own")
     if not isinstance(bundle, Bundle):
         bundle = Bundle.open(bundle, ["train.json"])
         recipes = ["default", *sorted(file.stem for file in bundle.root.glob("configs/*.yaml"))]

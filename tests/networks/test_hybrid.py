@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from torch import nn
 
-from medrot.networks import HybridConv2d, RotatedConv2d, _threads
+from medrot import _threads
+from medrot.networks import HybridConv2d, RotatedConv2d
 from medrot.networks.definition import plain_hybrid_conv2d
 from medrot.networks.hybrid import hybrid_conv2d
 

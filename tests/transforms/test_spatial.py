@@ -7,10 +7,12 @@ from hypothesis import strategies as st
 from monai.data import MetaTensor
 from monai.transforms import Compose, Invertd, Orientation, Spacing
 from nibabel.affines import apply_affine, from_matvec, voxel_sizes
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from medrot import InputError
 from medrot import transforms as T
+from medrot.transforms.resampling import Grid, resample
 
 
 def tensor(array, affine):
@@ -82,6 +84,21 @@ def test_no_border_is_lost_on_thin_scans(shape, spacing, mode):
     array = np.full(shape, 100.0)
     out = T.Resample(mode=mode)(tensor(array, np.diag([spacing] * 3 + [1])))
     np.testing.assert_allclose(out, 100, atol=1e-3)
+
+
+@given(st.integers(0, 999), st.sampled_from([("nearest", 0), ("linear", 1), ("cubic", 3)]))
+def test_any_affine_map_equals_scipys(seed, mode):
+    random = np.random.default_rng(seed)
+    array, shape = random.normal(size=random.integers(1, 9, 3)).astype(np.float32), (20, 18, 17)
+    axes = Rotation.random(rng=random).as_matrix() * 0.5
+    target = Grid(from_matvec(axes, np.array(array.shape) / 2 - axes @ shape / 2 - 0.49), shape)
+    points, last = world(tensor(np.zeros(shape), target.affine)), np.array(array.shape) - 1
+    expected = ndimage.map_coordinates(array, points.clip(0, last).transpose(3, 0, 1, 2), order=mode[1], mode="mirror")
+    expected[((points < -0.5) | (points > last + 0.5)).any(-1)] = -7
+    arguments = torch.from_numpy(array)[None], Grid(np.eye(4), array.shape), target, mode[0], -7
+    np.testing.assert_allclose(resample(*arguments)[0], expected, atol=1e-4)
+    for level in (-8, -0.3, 0.3):
+        assert np.array_equal(resample(*arguments, above=level)[0], expected > level)
 
 
 def test_area_mode_averages_noise_away():

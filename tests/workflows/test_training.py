@@ -68,6 +68,20 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(cohort, tmp_pat
     assert len(json.loads((longer / "training.json").read_text())["epoch_losses"]) == 4
 
 
+def test_resuming_never_costs_a_finished_run_its_weights(trained, cohort, tmp_path):
+    run = medrot.train(cohort, "liver_lesion", tmp_path, settings=BRIEF).folder
+    (run / "models/checkpoint.pt").unlink()
+    files = {file: file.stat().st_mtime_ns for file in run.glob("models/*")}
+    medrot.train(cohort, "liver_lesion", run, settings=BRIEF, resume=True)
+    with pytest.raises(InputError, match="to go on from"):
+        medrot.train(cohort, "liver_lesion", run, settings=BRIEF | {"epochs": 1}, resume=True)
+    with pytest.raises(InputError, match="another first stage"):
+        medrot.train(
+            cohort, "liver_lesion", run, settings=BRIEF, resume=True, first_stage=trained.folder / "first_stage"
+        )
+    assert {file: file.stat().st_mtime_ns for file in run.glob("models/*")} == files
+
+
 def test_monai_bundle_run_trains_the_same_weights(cohort, tmp_path):
     configs = [str(SHIPPED / "liver_mask/configs" / name) for name in ("inference.json", "train.json")]
     monai.bundle.run(config_file=configs, cohort=str(cohort), output_dir=str(tmp_path / "theirs"), **BRIEF)
