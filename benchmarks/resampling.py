@@ -11,7 +11,7 @@ from monai.transforms import Spacing
 from benchmarks.timing import medians, print_table, timed
 from medrot.transforms import Resample
 
-BORDER_MM = 16  # the three differ in what they assume beyond the scan
+BORDER = 8  # voxels: the three differ in what they assume beyond the scan
 
 
 def _compare(title: str, shape: tuple[int, int, int], axes: np.ndarray) -> None:
@@ -32,7 +32,7 @@ def _compare(title: str, shape: tuple[int, int, int], axes: np.ndarray) -> None:
     monai_seconds, spaced = timed(lambda: Spacing((1, 1, 1), mode=3)(image))
 
     away = np.zeros(shape, np.uint8)
-    away[tuple(slice(border, -border) for border in np.ceil(BORDER_MM / spacing).astype(int))] = 1
+    away[(slice(BORDER, -BORDER),) * 3] = 1
     away = Resample(mode="nearest")(MetaTensor(away[None], affine=image.affine))[0].numpy() > 0
     rows = [["medrot `Resample`", f"{seconds:.3f} s", "1", ""]]
     for name, taken, result in (

@@ -59,4 +59,8 @@ def run() -> None:
                 "`medrot evaluate`": (cli, "evaluate", "--pred", out / "a", "--ref", out / "b", "-o", out / "d"),
             }
             rows += [[" x ".join(map(str, shape)), name, *_process(*way)] for name, way in ways.items()]
-    print_table(f"`liver_lesion` on {source.source}, whole process", ["Scan", "Interface", "Time", "Peak memory"], rows)
+    print_table(
+        f"`liver_lesion` on a {'phantom' if 'phantom' in source.source else 'real scan'}, whole process",
+        ["Scan", "Interface", "Time", "Peak memory"],
+        rows,
+    )

@@ -1,5 +1,7 @@
 """The ``medrot`` command: arguments and messages only."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -30,6 +32,7 @@ def _run(command: str, options: dict) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 some cases failed and the rest are done, 2 bad input or usage."""
     options = vars(build_parser().parse_args(argv))
+    atexit.register(gc.freeze)  # spares a last, half-second search of MONAI's objects for garbage
     try:
         failed = _run(options.pop("command"), options)
     except (InputError, OSError) as error:

@@ -75,14 +75,14 @@ def _geometry(header: nib.Nifti1Header) -> tuple[np.ndarray, tuple[str, ...]]:
 
 
 def _read_voxels(stream: IO[bytes], header: nib.Nifti1Header, shape: tuple[int, ...]) -> np.ndarray:
-    """Scaled values: int16 where that is exact, else float32. Read in pieces, to spare memory."""
+    """Scaled values: the file's uint8, or int16 where that is exact, or float32. Read in pieces, to spare memory."""
     stored = header.get_data_dtype()
     if stored.kind not in "iuf":
         raise InputError(f"voxels are {header.get_value_label('datatype')}, not single numbers")
     slope, intercept = header.get_slope_inter()
     scaled = slope is not None and (slope, intercept) != (1, 0)
     stream.seek(max(header.get_data_offset(), header.single_vox_offset))
-    voxels = np.empty(math.prod(shape), np.int16)
+    voxels = np.empty(math.prod(shape), np.uint8 if stored == np.uint8 and not scaled else np.int16)
     for start in range(0, voxels.size, _CHUNK):
         count = min(_CHUNK, voxels.size - start)
         raw = stream.read(count * stored.itemsize)

@@ -40,7 +40,7 @@ def load_scan(path: PathLike) -> Volume:
     if spacing.min() < 0.02 or spacing.max() > 50:
         sizes = " x ".join(f"{size:g}" for size in spacing)
         raise InputError(f"{path}: a voxel spacing of {sizes} mm is not that of a clinical CT; check the header's unit")
-    return scan
+    return replace(scan, array=scan.array.astype(np.promote_types(scan.array.dtype, np.int16), copy=False))
 
 
 def load_label(path: PathLike, like: Volume | None = None) -> Volume:
@@ -54,7 +54,7 @@ def load_label(path: PathLike, like: Volume | None = None) -> Volume:
     low, high = values.min(), values.max()
     if low < 0 or high >= 2**15:
         raise InputError(f"{path}: values run from {low:g} to {high:g}, so this is not a label map; is it the scan?")
-    label = replace(label, array=values.astype(np.uint8 if high < 256 else np.int16))
+    label = replace(label, array=values.astype(np.uint8 if high < 256 else np.int16, copy=False))
     return label if like is None else place(label, like)
 
 

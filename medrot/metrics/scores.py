@@ -31,17 +31,20 @@ class RegionScore:
     ref_ml: float
 
 
-def score_region(pred: np.ndarray | None, ref: np.ndarray, affine: np.ndarray) -> RegionScore:
+def score_region(
+    pred: np.ndarray | None, ref: np.ndarray, affine: np.ndarray, shape: Sequence[int] | None = None
+) -> RegionScore:
     """Score a boolean mask, or None for a missing one, against a reference on the same grid.
 
     Mean and median pool both directions' distances; HD95 is the larger of their 95th percentiles.
+    ``shape`` is the whole grid's, if the masks were cut from it.
     """
     predicted, actual = 0 if pred is None else int(np.count_nonzero(pred)), int(np.count_nonzero(ref))
     volumes = predicted * voxel_ml(affine), actual * voxel_ml(affine)
     if pred is not None and not predicted and not actual:
         return RegionScore("absent", None, None, None, None, *volumes)
     if pred is None or not predicted or not actual:
-        worst = float(np.linalg.norm(np.abs(affine[:3, :3]) @ ref.shape))
+        worst = float(np.linalg.norm(np.abs(affine[:3, :3]) @ (shape or ref.shape)))
         status = "no_prediction" if pred is None else "missed" if actual else "invented"
         return RegionScore(status, 0.0, worst, worst, worst, *volumes)
     box = bounding_box(pred | ref)

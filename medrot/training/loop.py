@@ -11,7 +11,7 @@ from ignite.engine import Engine, Events
 from monai.engines import SupervisedTrainer
 from torch.utils.data import DataLoader, Sampler, default_collate
 
-from medrot._allocator import reuse_freed_memory
+from medrot._memory import reuse_freed_memory
 from medrot.errors import InputError
 from medrot.inference.bundle import Bundle
 from medrot.io.files import atomic

@@ -5,8 +5,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from medrot import __version__
 from medrot.errors import InputError
 from medrot.io import Case, Volume, load_label
@@ -14,7 +12,7 @@ from medrot.io.cohort import split_fold
 from medrot.io.discovery import find_masks, pair_masks
 from medrot.io.files import PathLike, make_folder, write_csv, write_json
 from medrot.io.scans import place
-from medrot.io.volume import label_counts, select_labels
+from medrot.io.volume import bounding_box, label_counts, select_labels
 from medrot.metrics import RegionScore, score_region, summarize
 from medrot.progress import log
 from medrot.workflows.case_folder import was_trained_on
@@ -82,12 +80,13 @@ def _score(case: Case, pred_file: Path | None, regions: Regions | None, alone: b
     if regions is None:
         regions = {str(value): [value] for value in values}
 
-    def score(values: Sequence[int]) -> RegionScore:
-        predicted = None if pred is None else select_labels(pred.array, values)
-        return score_region(predicted, select_labels(ref.array, values), ref.affine)
+    box = bounding_box(ref.array if pred is None else ref.array | pred.array) or (slice(1),) * 3
 
-    nothing = np.broadcast_to(False, ref.array.shape)
-    elsewhere = score_region(None if pred is None else nothing, nothing, ref.affine)
+    def score(values: Sequence[int]) -> RegionScore:
+        predicted = None if pred is None else select_labels(pred.array[box], values)
+        return score_region(predicted, select_labels(ref.array[box], values), ref.affine, ref.array.shape)
+
+    elsewhere = score([-1])
     trained_on = was_trained_on(pred_file) if pred_file else None
     return _Scored({name: score(values) for name, values in regions.items()}, elsewhere, trained_on, error)
 

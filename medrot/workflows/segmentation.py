@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from medrot import __version__
+from medrot._memory import collector_paused
 from medrot.errors import InputError
 from medrot.io import Case, Volume, load_label, load_scan
 from medrot.io.cohort import split_fold
@@ -154,7 +155,8 @@ def segment(
         check_header(cases[0].image)
     organs = None if liver_mask is None else pair_masks(cases, find_masks(liver_mask))
 
-    from medrot.inference import Bundle
+    with collector_paused():
+        from medrot.inference import Bundle
 
     job = _Job(bundle if isinstance(bundle, Bundle) else Bundle.open(bundle), out, cases, organs, device, overwrite)
     results, errors = run_cases(cases, job, "segmenting", progress)
