@@ -1,5 +1,6 @@
 """The steps from a network's probabilities to a mask. Each reads and replaces the entry "pred"."""
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -28,29 +29,40 @@ class DropDoubtfuld(Transform):
     def __init__(self, least_ml: float, sure: float = 0.9) -> None:
         self.least_ml, self.sure, self.crop = least_ml, sure, CropToMask(margin_mm=10)
 
-    def _keep(self, regions: np.ndarray, sure_ml: np.ndarray) -> np.ndarray:
-        """The voxels to keep, given numbered regions and the volume of each that is sure."""
+    def _keep(self, regions: np.ndarray, sure_ml: np.ndarray, whole_ml: np.ndarray) -> np.ndarray:
+        """The voxels to keep, given numbered regions and the sure and the whole volume of each."""
         return (sure_ml >= self.least_ml)[regions]
 
     def __call__(self, data: Data) -> Data:
         pred = self.crop(data["pred"], data["pred"])
         probability = plain(pred)[0].numpy()
         regions, count = ndimage.label(probability > 0.5)
-        sure_ml = np.bincount(regions[probability > self.sure], minlength=count + 1) * voxel_ml(grid_of(pred).affine)
-        sure_ml[0] = -1  # the background
-        kept = self._keep(regions, sure_ml)
+        counts = [np.bincount(regions[probability > level], minlength=count + 1) for level in (self.sure, 0.5)]
+        volumes = np.array(counts) * voxel_ml(grid_of(pred).affine)
+        volumes[:, 0] = -1  # the background
+        kept = self._keep(regions, *volumes)
         probability = np.where(kept == (regions > 0), probability, kept)  # soft edges stay wherever nothing changes
         pred = with_meta(torch.from_numpy(probability)[None], pred)
         return {**data, "pred": self.crop(pred, pred)}
 
 
 class KeepOrgand(DropDoubtfuld):
-    """As ``DropDoubtfuld``, but keep one region at most, that with the largest sure volume, and fill its holes."""
+    """As ``DropDoubtfuld``, but keep one region at most, that with the largest sure volume, and fill its holes.
 
-    def _keep(self, regions: np.ndarray, sure_ml: np.ndarray) -> np.ndarray:
-        if sure_ml.max() < self.least_ml:
+    Args:
+        plenty_ml: if the network is sure of none, the largest region is kept all the same from this volume up.
+            An unusual scan or a short training then gives a doubtful organ, not the claim that there is none.
+    """
+
+    def __init__(self, least_ml: float, sure: float = 0.9, plenty_ml: float = math.inf) -> None:
+        super().__init__(least_ml, sure)
+        self.plenty_ml = plenty_ml
+
+    def _keep(self, regions: np.ndarray, sure_ml: np.ndarray, whole_ml: np.ndarray) -> np.ndarray:
+        if sure_ml.max() < self.least_ml and whole_ml.max() < self.plenty_ml:
             return np.zeros(regions.shape, bool)
-        outside, _ = ndimage.label(np.pad(regions != sure_ml.argmax(), 1, constant_values=True))
+        organ = (sure_ml if sure_ml.max() >= self.least_ml else whole_ml).argmax()
+        outside, _ = ndimage.label(np.pad(regions != organ, 1, constant_values=True))
         return (outside != outside[0, 0, 0])[1:-1, 1:-1, 1:-1]
 
 

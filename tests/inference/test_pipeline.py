@@ -35,7 +35,8 @@ def test_the_organ_is_the_largest_sure_region_with_holes_filled():
         return ToScanGridd()(step({"pred": pred, "scan": pred}))["pred"][0].numpy()
 
     assert np.array_equal(mask(KeepOrgand(5)), np.pad(np.ones((10, 10, 10)), ((1, 29), (1, 9), (1, 9))))
-    assert not mask(KeepOrgand(10)).any()
+    assert not mask(KeepOrgand(10, plenty_ml=65)).any()
+    assert np.array_equal(mask(KeepOrgand(10, plenty_ml=60)), probability[0] == 0.6)
     assert np.array_equal(mask(DropDoubtfuld(0.2)), probability[0] > 0.9)
 
 

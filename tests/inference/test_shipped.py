@@ -8,6 +8,7 @@ import monai.bundle
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import torch
 
 import medrot
@@ -30,13 +31,16 @@ def test_monai_loads_and_verifies_the_bundle(name):
     assert all(torch.equal(value, theirs[key].cpu()) for key, value in Bundle.open(name).network().state_dict().items())
 
 
-def test_air_has_no_liver(save, tmp_path, cli):
-    scan = save("air.nii.gz", np.random.default_rng(0).normal(-1000, 10, (64, 64, 20)), np.diag([4.0, 4, 5, 1]))
+@pytest.mark.parametrize("inside_hu", [-1000, 0, 100])
+def test_a_cylinder_of_air_water_or_tissue_has_no_liver(save, tmp_path, cli, inside_hu):
+    x, y, _ = np.indices((64, 64, 20)) - 32
+    hu = np.random.default_rng(0).normal(np.where(np.hypot(x, y) < 25, inside_hu, -1000), 10)
+    scan = save("can.nii.gz", hu, np.diag([4.0, 4, 5, 1]))
     status, printed = cli("segment", scan, "--bundle", "liver_lesion", "-o", tmp_path / "out")
     assert status == 0 and "no liver was found" in printed
     assert (
-        voxels(tmp_path / "out/air/mask.nii.gz").shape == (64, 64, 20)
-        and not voxels(tmp_path / "out/air/mask.nii.gz").any()
+        voxels(tmp_path / "out/can/mask.nii.gz").shape == (64, 64, 20)
+        and not voxels(tmp_path / "out/can/mask.nii.gz").any()
     )
 
 
@@ -59,6 +63,13 @@ def test_a_real_pelvis_has_no_liver(data, tmp_path, case):
     nib.save(image.slicer[:, :, : np.flatnonzero(liver.any((0, 1)))[0] - 3], tmp_path / "pelvis.nii.gz")
     (result,) = medrot.segment(tmp_path / "pelvis.nii.gz", "liver_lesion", tmp_path / "out")
     assert not voxels(result.mask).any() and "no liver" in result.notices[0]
+
+
+def test_a_real_head_has_no_liver(data, tmp_path):
+    files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(data / "formats/real_ge_tilt_uneven/ct")
+    sitk.WriteImage(sitk.ReadImage(files), tmp_path / "head.nii")
+    (result,) = medrot.segment(tmp_path / "head.nii", "liver_lesion", tmp_path / "out")
+    assert not voxels(result.mask).any()
 
 
 def test_a_real_scan_gives_one_mask_in_any_axis_order_and_through_monai(data, tmp_path):
