@@ -15,7 +15,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from medrot._threads import split_rows
-from medrot.io.volume import check_size
+from medrot.io.volume import bounding_box, check_size
 from medrot.transforms._affine_kernel import sample_rows
 
 MODES = ("cubic", "linear", "area", "nearest", "label")
@@ -79,6 +79,12 @@ def _margins(matrix: np.ndarray) -> np.ndarray:
     return 0.5 * np.maximum(np.linalg.norm(matrix[:3, :3], axis=1), 1) + 1e-6
 
 
+def _extent(matrix: np.ndarray, low: list[int], high: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest coordinates of a box, once ``matrix`` has mapped it."""
+    ends = matrix[:3, :3, None] * np.c_[low, high]
+    return ends.min(2).sum(1) + matrix[:3, 3], ends.max(2).sum(1) + matrix[:3, 3]
+
+
 def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: float | None) -> None:
     """Fill the part of ``out`` that lies inside ``data``. Slowest axes come first; ``matrix`` is diagonal."""
     taps = []
@@ -88,11 +94,13 @@ def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: 
         if not inside.size:
             return
         out = out.narrow(axis, int(inside[0]), inside.size)
-        taps.append(_taps(positions[inside], data.shape[axis], round(abs(matrix[axis, axis]), 9), mode))
+        indices, weights = _taps(positions[inside], data.shape[axis], round(abs(matrix[axis, axis]), 9), mode)
+        data = data.narrow(axis, indices.min(), np.ptp(indices) + 1)
+        taps.append((indices - indices.min(), weights))
     down, across = list(_bands(*taps[1], _BLOCK, data)), list(_bands(*taps[2], _BLOCK, data))
-    for slices, source, weights in _bands(*taps[0], _SLAB, data):
+    for slices, source, band in _bands(*taps[0], _SLAB, data):
         slab = data[source].to(torch.float32, memory_format=torch.contiguous_format)
-        slab = (weights @ slab.flatten(1)).view(-1, *slab.shape[1:])
+        slab = (band @ slab.flatten(1)).view(-1, *slab.shape[1:])
         slab = torch.cat([block @ slab[:, read] for _, read, block in down], 1).flatten(0, 1)
         for columns, read, block in across:
             values = (slab[:, read] @ block.T).view(-1, out.shape[1], len(block))
@@ -117,17 +125,29 @@ def _general(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: fl
 
 
 def _labels(data: Tensor, source: Grid, target: Grid) -> Tensor:
+    """``_vote``, on only that part of the target which the labels can reach."""
+    array, matrix = data.cpu().numpy(), np.linalg.inv(target.affine) @ source.affine
+    out = torch.from_numpy(np.zeros((len(data), *target.shape), array.dtype, "F" if array[0].flags.fnc else "C"))
+    if (box := bounding_box(array)) is not None:
+        found = np.unique(array[box][array[box] != 0])
+        if len(found) > 1000 or (found % 1).any():
+            raise ValueError('mode "label" is for a few whole numbers; give another mode for images and probabilities')
+        low, high = _extent(matrix, [side.start - 1 for side in box[1:]], [side.stop for side in box[1:]])
+        start, stop = np.clip([(low - 1) // 2 * 2, np.ceil(high) + 2], 0, target.shape).astype(int)
+        if (stop > start).all():
+            part = target.remapped((1, 1, 1), start, stop - start)
+            out[:, *map(slice, start, stop)] = _vote(data, found.tolist(), source, part)
+    return out.to(data.device)
+
+
+def _vote(data: Tensor, values: list[float], source: Grid, target: Grid) -> Tensor:
     """An output voxel that is more than half labelled takes the label that covers most of it."""
-    found = data[data != 0].unique()
-    if len(found) > 1000 or (found.is_floating_point() and found.frac().any()):
-        raise ValueError('mode "label" is for a few whole numbers; give another mode for images and probabilities')
-    values = found.tolist()
     best = _interpolate(data != 0, source, target, "area", 0, None)
     for x, y, z in ((0, 0, 0), (0, 1, 1), (1, 0, 1), (1, 1, 0)):
         best[:, x::2, y::2, z::2] += 1e-3  # ties go in and out as on a chessboard: labels neither shift nor shrink
     labelled = (best > 0.5005).to(data.dtype)
-    if len(values) < 2:
-        return labelled * data.new_tensor(sum(values))
+    if len(values) == 1:
+        return labelled * data.new_tensor(values[0])
     best, out = best.zero_(), torch.zeros_like(labelled)
     for value in values:
         share = _interpolate(data == value, source, target, "area", 0, None)
@@ -156,8 +176,7 @@ def _interpolate(
 
     zeros = np.zeros((len(data), *shape), np.float32 if above is None else np.uint8)  # these cost nothing until used
     out = torch.from_numpy(zeros).to(data.device)
-    corners = matrix[:3, :3, None] * np.c_[np.zeros(3), np.array(shape) - 1]
-    low, high = corners.min(2).sum(1) + matrix[:3, 3], corners.max(2).sum(1) + matrix[:3, 3]
+    low, high = _extent(matrix, [0, 0, 0], [size - 1 for size in shape])
     for channel, result in zip(data.permute(0, *(1 + axis for axis in reads)), out, strict=True):
         if fill != 0 and (np.maximum(-low, high + 1 - channel.shape) > _margins(matrix)).any():
             outside = float(channel.amin()) if fill is None else fill

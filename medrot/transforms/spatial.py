@@ -78,6 +78,8 @@ class Resample(Regrid):
             than 5 degrees off. ``spacing_mm`` is then (left-right, back-front, foot-head).
 
     Example:
+        >>> import torch
+        >>> from monai.data import MetaTensor
         >>> scan = MetaTensor(torch.zeros(1, 11, 11, 5), affine=torch.diag(torch.tensor([0.8, 0.8, 2.5, 1])))
         >>> Resample()(scan).shape
         torch.Size([1, 9, 9, 11])
