@@ -116,7 +116,7 @@ def _general(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: fl
         slab = out[first : first + _SLAB]
         values = slab.to("cpu", torch.float32)  # what lies outside keeps its fill
         if above is not None:
-            values.sub_(0.5).add_(above)
+            values.sub_(0.5).add_(above)  # a fill of 0 or 1 is already thresholded, and must come out the same
         kernel = partial(
             sample_rows, array, np.ascontiguousarray(matrix), _margins(matrix), order, first, values.numpy()
         )

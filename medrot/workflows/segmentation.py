@@ -101,7 +101,7 @@ class _Job:
             for name, values in self.bundle.config["regions"].items()
         }
         if not counts:
-            notices.append(f"no {labels[1]} was found in this scan; the mask is empty")
+            notices.append(f"no {labels[1]} was found in {organ or 'this scan'}; the mask is empty")
         elif any(np.moveaxis(mask, axis, 0)[end].any() for axis in range(3) for end in (0, -1)):
             notices.append(f"the {labels[1]} reaches the edge of the scan, so its volume may be incomplete")
         record = {
