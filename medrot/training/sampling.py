@@ -64,7 +64,7 @@ class Samples(Dataset[dict[str, Any]]):
     """An endless stream of samples, of which number i depends only on the seed and i: a run can resume anywhere."""
 
     def __init__(self, scans: Sequence[Prepared], sampler: SliceSampler, seed: int) -> None:
-        self.scans, self.sampler, self.seed = scans, sampler, seed
+        self.sampler, self.seed = sampler, seed
         self.pools: list[tuple[Prepared, np.ndarray]] = []
         weights: list[float] = []
         for kind, share in sampler.shares.items():

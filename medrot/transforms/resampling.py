@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from scipy import ndimage
 from torch import Tensor
 
@@ -79,7 +80,7 @@ def _margins(matrix: np.ndarray) -> np.ndarray:
     return 0.5 * np.maximum(np.linalg.norm(matrix[:3, :3], axis=1), 1) + 1e-6
 
 
-def _extent(matrix: np.ndarray, low: list[int], high: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def extent(matrix: np.ndarray, low: ArrayLike, high: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and the highest coordinates of a box, once ``matrix`` has mapped it."""
     ends = matrix[:3, :3, None] * np.c_[low, high]
     return ends.min(2).sum(1) + matrix[:3, 3], ends.max(2).sum(1) + matrix[:3, 3]
@@ -132,7 +133,7 @@ def _labels(data: Tensor, source: Grid, target: Grid) -> Tensor:
         found = np.unique(array[box][array[box] != 0])
         if len(found) > 1000 or (found % 1).any():
             raise ValueError('mode "label" is for a few whole numbers; give another mode for images and probabilities')
-        low, high = _extent(matrix, [side.start - 1 for side in box[1:]], [side.stop for side in box[1:]])
+        low, high = extent(matrix, [side.start - 1 for side in box[1:]], [side.stop for side in box[1:]])
         start, stop = np.clip([(low - 1) // 2 * 2, np.ceil(high) + 2], 0, target.shape).astype(int)
         if (stop > start).all():
             part = target.remapped((1, 1, 1), start, stop - start)
@@ -176,7 +177,7 @@ def _interpolate(
 
     zeros = np.zeros((len(data), *shape), np.float32 if above is None else np.uint8)  # these cost nothing until used
     out = torch.from_numpy(zeros).to(data.device)
-    low, high = _extent(matrix, [0, 0, 0], [size - 1 for size in shape])
+    low, high = extent(matrix, [0, 0, 0], np.array(shape) - 1)
     for channel, result in zip(data.permute(0, *(1 + axis for axis in reads)), out, strict=True):
         if fill != 0 and (np.maximum(-low, high + 1 - channel.shape) > _margins(matrix)).any():
             outside = float(channel.amin()) if fill is None else fill

@@ -1,6 +1,5 @@
 """Invertible transforms that move a volume to another grid. Axes are found from the affine, never assumed."""
 
-import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -10,13 +9,13 @@ from monai.config import KeysCollection
 from monai.data.utils import compute_shape_offset, zoom_affine
 from monai.transforms import InvertibleTransform, MapTransform
 from monai.utils import TraceKeys, ensure_tuple_rep
-from nibabel.affines import apply_affine, voxel_sizes
+from nibabel.affines import voxel_sizes
 from nibabel.orientations import inv_ornt_aff, io_orientation
 from torch import Tensor
 
-from medrot.io.volume import bounding_box, check_size
+from medrot.io.volume import bounding_box
 from medrot.transforms._meta import HEAD_FOOT, array_axis, grid_of, inside, plain, with_meta
-from medrot.transforms.resampling import Grid, resample
+from medrot.transforms.resampling import Grid, extent, resample
 
 Modes = str | Sequence[str | None] | None
 _LABEL_WORDS = ("label", "mask", "seg")
@@ -112,11 +111,9 @@ class Resample(Regrid):
         axes = ras[:3, :3] / voxel_sizes(ras)
         target = np.eye(4)
         target[:3, :3] = (axes if axes.diagonal().min() > np.cos(np.radians(5)) else np.eye(3)) * self.spacing_mm
-        corners = np.array(list(itertools.product((0, 1), repeat=3))) * shape - 0.5
-        corners = apply_affine(np.linalg.inv(target) @ affine, corners)
-        size = np.maximum(np.ceil(np.ptp(corners, axis=0) - 0.01), 1)
-        check_size(size.tolist(), "the resampled grid (is the header's spacing right?)")
-        return Grid(target, ()).remapped((1, 1, 1), corners.mean(0) - (size - 1) / 2, size)
+        low, high = extent(np.linalg.inv(target) @ affine, [-0.5] * 3, np.array(shape) - 0.5)
+        size = np.maximum(np.ceil(high - low - 0.01), 1)
+        return Grid(target, ()).remapped((1, 1, 1), (low + high - (size - 1)) / 2, size)
 
 
 class _InPlane(Regrid):

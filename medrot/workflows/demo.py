@@ -10,7 +10,7 @@ from medrot.workflows.phantoms import write_phantoms
 from medrot.workflows.scoring import score_bundle
 from medrot.workflows.training import train
 
-SETTINGS = {"epochs": 6, "steps_per_epoch": 60, "patch_size": 64, "first_stage.patch_size": 96}
+SETTINGS = {"epochs": 6, "steps_per_epoch": 60, "patch_size": 64}
 
 
 def demo(out: PathLike = "demo", progress: bool = True) -> Evaluation:

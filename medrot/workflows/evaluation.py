@@ -49,6 +49,9 @@ class _Scored:
     trained_on: bool | None
     error: str | None
 
+    def region(self, name: str) -> RegionScore:
+        return self.regions.get(name, self.elsewhere)
+
 
 def _load(file: Path) -> tuple[Volume, set[int]]:
     """A label map and its values."""
@@ -138,23 +141,19 @@ def evaluate(
     if not scored:
         raise InputError(f"{ref}: none of the references could be read")
     names = list(regions or sorted({name for result in scored.values() for name in result.regions}, key=int) or ["1"])
-    table = {
-        (case, name): scored[case.name].regions.get(name, scored[case.name].elsewhere)
+    rows = [
+        {"case": case.name, "patient": case.patient, "region": name, **asdict(scored[case.name].region(name))}
+        | {"trained_on": scored[case.name].trained_on}
         for case in cases
         if case.name in scored
         for name in names
-    }
-    rows = [
-        {"case": case.name, "patient": case.patient, "region": name, **asdict(score)}
-        | {"trained_on": scored[case.name].trained_on}
-        for (case, name), score in table.items()
     ]
     summary: dict[str, Any] = {
         "format": FORMAT,
         "medrot": __version__,
         "regions": {
             name: {"values": list(regions[name]) if regions else [int(name)]}
-            | summarize([score for (_, region), score in table.items() if region == name])
+            | summarize([result.region(name) for result in scored.values()])
             for name in names
         },
         "trained_on": [name for name, result in scored.items() if result.trained_on],

@@ -1,6 +1,6 @@
 """A bundle's score on a labelled cohort: segmentation, then evaluation over the bundle's own regions."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from medrot.io import read_cohort
 from medrot.io.files import PathLike
@@ -17,17 +17,13 @@ def score_bundle(
     bundle: "Bundle",
     out: PathLike,
     *,
-    liver_mask: PathLike | None = None,
     fold: int | None = None,
-    device: str | None = None,
-    overwrite: bool = False,
     progress: bool = True,
+    **options: Any,
 ) -> Evaluation:
-    """Write each case's folder, ``cases.csv`` and ``summary.json`` into ``out``."""
+    """Write each case's folder, ``cases.csv`` and ``summary.json`` into ``out``. ``options`` go to ``segment``."""
     read_cohort(cohort, needs=("image", "label"))
-    results = segment(
-        cohort, bundle, out, liver_mask=liver_mask, fold=fold, device=device, overwrite=overwrite, progress=progress
-    )
+    results = segment(cohort, bundle, out, fold=fold, progress=progress, **options)
     masks = {result.case: result.mask for result in results if result.mask}  # not whatever else lies in ``out``
     evaluation = evaluate(masks, cohort, out, regions=bundle.config["regions"], fold=fold, progress=progress)
     log.info("%s", evaluation.table())

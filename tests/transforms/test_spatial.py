@@ -106,9 +106,10 @@ def test_area_mode_averages_noise_away():
     assert T.Resample(3, "area")(noise).std() < 0.25 < 0.9 < T.Resample(3, "linear")(noise).std()
 
 
-def test_a_grid_past_the_limit_is_refused():
+@pytest.mark.parametrize("upright", [False, True])
+def test_a_grid_past_the_limit_is_refused(upright):
     with pytest.raises(InputError, match="too large"):
-        T.Resample()(tensor(np.zeros((60, 60, 60)), np.diag([40.0, 40, 40, 1])))
+        T.Resample(upright=upright)(tensor(np.zeros((60, 60, 60)), np.diag([40.0, 40, 40, 1])))
 
 
 def test_a_plain_tensor_is_refused():
