@@ -9,6 +9,7 @@ from medrot.errors import InputError
 
 if TYPE_CHECKING:
     from medrot.workflows.comparison import compare
+    from medrot.workflows.curves import curve
     from medrot.workflows.evaluation import evaluate
     from medrot.workflows.inspection import inspect
     from medrot.workflows.preparation import prepare
@@ -16,11 +17,11 @@ if TYPE_CHECKING:
     from medrot.workflows.training import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "compare", "evaluate", "inspect", "prepare", "segment", "train"]
+__all__ = ["InputError", "compare", "curve", "evaluate", "inspect", "prepare", "segment", "train"]
 
 _WORKFLOWS = {
     "compare": "comparison", "evaluate": "evaluation", "inspect": "inspection", "prepare": "preparation",
-    "segment": "segmentation", "train": "training",
+    "segment": "segmentation", "train": "training", "curve": "curves",
 }  # fmt: skip
 _PACKAGES = ("inference", "io", "metrics", "networks", "report", "training", "transforms", "workflows")
 

@@ -15,6 +15,13 @@ def _run(command: str, options: dict) -> list[str]:
     from medrot.progress import log, show_messages
 
     show_messages()
+    if "shard" in options:
+        from medrot.workflows.runner import launched_shard
+
+        options["shard"] = launched_shard(options["shard"])
+    if command == "curve":
+        log.info("%s", medrot.curve(**options).table())
+        return []
     if command == "segment":
         return [result.case for result in medrot.segment(**options) if result.error]
     if command == "prepare":

@@ -25,6 +25,12 @@ def _region(text: str) -> tuple[str, list[int]]:
     return match[1], [int(value) for value in re.findall(r"\d+", match[2])]
 
 
+def _numbers(text: str) -> list[int]:
+    if not re.fullmatch(r"\s*\d+([\s,;]+\d+)*\s*", text):
+        raise argparse.ArgumentTypeError(f"expected whole numbers, such as 128,512, got {text!r}")
+    return [int(number) for number in re.findall(r"\d+", text)]
+
+
 class _Collect(argparse.Action):
     """Gathers (key, value) pairs into a dictionary."""
 
@@ -65,6 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "Train a bundle's recipe on a cohort.", "becomes the trained bundle")
     evaluate = command("evaluate", "Score masks against references.", "gets cases.csv, summary.json and report.html")
     compare = command("compare", "Paired differences of two evaluations: A minus B.", "gets comparison.csv and .html")
+    curve = command("curve", "Hybrid against classic layers, by training-set size.", "gets curve.csv and curve.png")
     for side in "ab":
         compare.add_argument(side, metavar=side.upper(), help="a folder that `medrot evaluate` wrote")
 
@@ -84,8 +91,15 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help="as epochs=10; repeatable",
         )
-    for sub in (segment, train):
-        sub.add_argument("--device", help="cpu, cuda, cuda:1, ... (default: cuda if there is one)")
+    for sub in (segment, train, curve):
+        sub.add_argument("--device", help="cpu, cuda, cuda:1, mps, ... (default: cuda if there is one)")
+    for sub in (train, curve):
+        sub.add_argument(
+            "--precision", choices=("auto", "float32", "bfloat16", "float16"), default="auto", type=str.lower,
+            help="of training steps (default: mixed where that is faster)",
+        )  # fmt: skip
+    for sub in (segment, prepare, curve):
+        sub.add_argument("--shard", metavar="I/N", help="this job's share, of N jobs; I counts from 0 or from 1")
     for sub in (inspect, segment, prepare):
         sub.add_argument("--series", help="which of several DICOM volumes: a number, UID, description, or key as 3b")
     for sub in (inspect, prepare, train, evaluate):
@@ -109,6 +123,13 @@ def build_parser() -> argparse.ArgumentParser:
     segment.add_argument("--overwrite", action="store_true", help="compute again, and replace existing results")
 
     train.add_argument("--fold", type=int, metavar="K", help="leave this fold out, and score it at the end")
+    train.add_argument("--cv", action="store_true", help="train every fold, score out of fold, and make an ensemble")
+    train.add_argument(
+        "--validation", type=float, metavar="SHARE",
+        help="of the training patients, to choose the checkpoint on (default: 0.25 with --cv, else 0)",
+    )  # fmt: skip
+    train.add_argument("--minutes", type=float, metavar="M", help="shorten the training to end within this time")
+    train.add_argument("--init", metavar="BUNDLE", help="start from this bundle's weights")
     train.add_argument("--resume", action="store_true", help="go on from the last finished epoch")
     train.add_argument("--first-stage", metavar="BUNDLE", help="copy this trained first stage in, and train none")
     train.add_argument("--store", metavar="DIR", help="keep the preprocessed scans here, for later runs")
@@ -137,6 +158,17 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--no-report", dest="report", action="store_false", help="write no report.html")
     for sub in (evaluate, compare):
         sub.add_argument("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
+
+    curve.add_argument("data", metavar="DATA", help="an .npz file, or a folder with a folder of pictures per class")
+    curve.add_argument("--sizes", type=_numbers, metavar="N,N", help="training pictures (default: 128, 256, ..., all)")
+    curve.add_argument("--seeds", type=int, default=3, metavar="N", help="trainings of each network (default: 3)")
+    curve.add_argument(
+        "--network", dest="networks", action="append", type=str.lower, metavar="NAME",
+        help="hybrid, classic, classic_turned or hybrid_turned; repeatable (default: the first three)",
+    )  # fmt: skip
+    curve.add_argument("--epochs", type=int, default=15, help="twice as many if turned (default: 15)")
+    curve.add_argument("--degrees", type=float, default=180, help="the largest turn in augmentation (default: 180)")
+    curve.add_argument("--side", type=int, metavar="PIXELS", help="crop and resize the pictures to squares")
 
     command("demo", "Train on phantoms, then segment and score an unseen one.", "default: demo", "demo")
     return parser

@@ -1,4 +1,4 @@
-"""A MONAI bundle on disk: finding it, merging its configs, and building what they name."""
+"""A MONAI bundle on disk: merging its configs, and building what they name."""
 
 import difflib
 import itertools
@@ -15,32 +15,13 @@ from monai.bundle import ConfigParser
 from monai.utils import ensure_tuple
 
 from medrot.errors import InputError
+from medrot.io.bundles import SHIPPED as SHIPPED
+from medrot.io.bundles import find_bundle, first_stage_folder
 from medrot.io.files import PathLike, file_hash, read_json, value_hash
 
 FORMAT = 1
 WEIGHTS, RECORD = Path("models/model.pt"), Path("training.json")
 PIPELINE = ("preprocessing", "network_def", "inferer", "postprocessing")
-_PACKAGE = Path(__file__).resolve().parents[1]
-SHIPPED = _PACKAGE / "bundles" if (_PACKAGE / "bundles").is_dir() else _PACKAGE.parent / "bundles"  # wheel, checkout
-
-
-def _is_bundle(folder: Path) -> bool:
-    return (folder / "configs/inference.json").is_file()
-
-
-def find_bundle(name: PathLike) -> Path:
-    """The folder of a shipped bundle given by name, or of any bundle given by path."""
-    shipped = {folder.name: folder for folder in sorted(SHIPPED.iterdir()) if _is_bundle(folder)}
-    path = Path(name).resolve()
-    if isinstance(name, str) and name in shipped:
-        if _is_bundle(path) and path != shipped[name]:
-            raise InputError(f"{name} is a shipped bundle and also a folder here; write ./{name} or {shipped[name]}")
-        return shipped[name]
-    if not _is_bundle(path):
-        raise InputError(
-            f"{name}: not a bundle; give one of {', '.join(shipped)}, or the folder that `medrot train` wrote"
-        )
-    return path
 
 
 def _kind(value: Any) -> str:
@@ -127,15 +108,22 @@ class Bundle:
                 waiting += re.findall(r"[@%](\w+)", json.dumps(used[key]))
         return value_hash(used)
 
+    def members(self) -> list["Bundle"]:
+        """Itself, or for a cross-validation's ensemble each fold: this config with that folder's weights."""
+        shared = {key: value for key, value in self.config.items() if key != "members"}
+        return [replace(self, root=self.root / name, config=shared) for name in self.config.get("members", ())] or [
+            self
+        ]
+
     def first_stage(self) -> "Bundle | None":
         """The bundle that finds the organ for this one."""
         name = self.config.get("first_stage")
         return Bundle.open(first_stage_folder(self.root, name)) if name else None
 
     def stages(self) -> list["Bundle"]:
-        """This bundle, then those that run before it."""
-        first = self.first_stage()
-        return [self, *(first.stages() if first else [])]
+        """Each member, then those that run before it."""
+        firsts = [(member, member.first_stage()) for member in self.members()]
+        return [stage for member, first in firsts for stage in (member, *(first.stages() if first else ()))]
 
     def weights(self) -> Path:
         """The trained weights' file."""
@@ -162,11 +150,6 @@ class Bundle:
         return value_hash([self.settings_hash(*PIPELINE), file_hash(self.weights())])
 
     def training_scans(self) -> set[str]:
-        """Content hashes of the scans that this stage was trained on."""
-        return set(read_json(self.root / RECORD)["scans"]) if (self.root / RECORD).is_file() else set()
-
-
-def first_stage_folder(root: PathLike, name: str) -> Path:
-    """A first stage is a folder inside the bundle, or else a shipped bundle."""
-    shipped = SHIPPED / name
-    return shipped if _is_bundle(shipped) and not _is_bundle(Path(root, name)) else Path(root, name)
+        """Content hashes of the scans that this stage's weights were trained or chosen on."""
+        record = read_json(self.root / RECORD) if (self.root / RECORD).is_file() else {}
+        return {scan for key in ("scans", "validation_scans", "inherited_scans") for scan in record.get(key, ())}

@@ -1,5 +1,6 @@
 """A bundle's pipeline, or an ensemble's, run on one scan."""
 
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -12,10 +13,11 @@ from torch import Tensor
 
 from medrot.errors import InputError
 from medrot.inference.blending import OnScanGrid, Reader, decide
-from medrot.inference.bundle import Bundle, first_stage_folder
+from medrot.inference.bundle import Bundle
 from medrot.inference.postprocessing import AddLesionsd, MergeLabelsd, ToScanGridd
 from medrot.inference.slabs import SlabInferer, Stream
 from medrot.io import Volume
+from medrot.io.bundles import first_stage_folder
 from medrot.io.tensors import to_tensor
 from medrot.transforms._meta import grid_of, plain, with_meta
 from medrot.transforms.composed import compose_geometry
@@ -26,9 +28,12 @@ class NoOrgan(Exception):
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device; by default CUDA where there is one, else the CPU."""
+    """The named device; by default CUDA where there is one, else the CPU. Each ``torchrun`` process has its own GPU."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda" and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
+        name = f"cuda:{int(os.environ['LOCAL_RANK']) % torch.cuda.device_count()}"
     try:
-        return torch.empty(0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")).device
+        return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"device {name!r} cannot be used here ({str(error).splitlines()[0]})") from error
 
@@ -107,7 +112,9 @@ class Segmenter:
     """
 
     def __init__(self, bundles: Bundle | Sequence[Bundle], device: str | None = None) -> None:
-        bundles = [bundles] if isinstance(bundles, Bundle) else bundles
+        bundles = [
+            one for bundle in ([bundles] if isinstance(bundles, Bundle) else bundles) for one in bundle.members()
+        ]
         check_ensemble(bundles)
         self.device = choose_device(device)
         self.members = [_Member(bundle, self.device) for bundle in bundles]

@@ -4,7 +4,7 @@ With a few dozen patients the plain percentile bootstrap is too narrow, so means
 and the median's percentiles are widened.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -39,6 +39,15 @@ def _draws(patients: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).multinomial(patients, np.full(patients, 1 / patients), DRAWS).astype(float)
 
 
+def resampled(patients: ArrayLike, draws: int = DRAWS, seed: int = 0) -> Iterator[np.ndarray]:
+    """How often each bootstrap draw holds each sample, as (samples, draws), a few draws at a time."""
+    numbers = np.unique(np.asarray(patients), return_inverse=True)[1]
+    count, random, most = int(numbers.max()) + 1, np.random.default_rng(seed), max(1, 2**19 // len(numbers))
+    for size in np.diff([*range(0, draws, most), draws]):
+        picks = random.integers(count, size=(size, count)) * size + np.arange(size)[:, None]
+        yield np.bincount(picks.ravel(), minlength=count * size).astype(np.float32).reshape(count, size)[numbers]
+
+
 def _by_patient(ratios: Sequence[Ratio], patients: ArrayLike) -> np.ndarray:
     """(top or bottom, ratio, patient), without the patients who add nothing."""
     numbers = np.unique(np.asarray(patients), return_inverse=True)[1]
@@ -46,8 +55,13 @@ def _by_patient(ratios: Sequence[Ratio], patients: ArrayLike) -> np.ndarray:
     return sums[..., sums[1].any(0)]
 
 
-def _student(patients: float) -> float:
-    return float(special.stdtrit(patients - 1, 1 - _TAIL))
+def _student(patients: float, tail: float = _TAIL) -> float:
+    return float(special.stdtrit(patients - 1, 1 - tail))
+
+
+def widened_tail(patients: int, level: float = 0.95) -> float:
+    """The share to cut off each end of a percentile bootstrap, for it to be as wide as Student's t would have it."""
+    return float(special.ndtr(-_student(patients, (1 - level) / 2) * np.sqrt(patients / (patients - 1))))
 
 
 class _Margins(NamedTuple):
@@ -105,13 +119,13 @@ def median_interval(values: ArrayLike, patients: ArrayLike, seed: int = 0) -> In
         half = below[:, -1:] / 2
         middles.append([(below < half).sum(1), (below <= half).sum(1)])
     lower, upper = ordered[np.hstack(middles)]
-    tail = special.ndtr(-_student(count) * np.sqrt(count / (count - 1)))
+    tail = widened_tail(count)
     return float(np.quantile(lower, tail, method="lower")), float(np.quantile(upper, 1 - tail, method="higher"))
 
 
-def _exact(events: float, trials: float, bounded: bool = True) -> Interval:
+def exact_interval(events: float, trials: float, bounded: bool = True, level: float = 0.95) -> Interval:
     """Clopper and Pearson's interval for independent events, or else the Poisson one."""
-    shapes, tails = [events, events + 1], [_TAIL, 1 - _TAIL]
+    shapes, tails = [events, events + 1], [(1 - level) / 2, (1 + level) / 2]
     if bounded:
         low, high = special.betaincinv(shapes, [trials - events + 1, trials - events], tails)
     else:
@@ -132,12 +146,12 @@ def interval(ratio: Ratio, patients: ArrayLike, kind: Kind, seed: int = 0) -> In
     above = max(found.above, student if downward else stretched)
     low, high = value - below, value + above
     if bounded:  # nothing from 0 to 1 varies more than if each patient scored all or nothing
-        least, most = _exact(min(value, 1) * found.patients, found.patients)
+        least, most = exact_interval(min(value, 1) * found.patients, found.patients)
         low, high = max(low, least), min(high, most)
     elif kind != "signed" and below > 0.75 * value > 0:  # drawn in, so as never to reach 0
         low = value * float(np.exp(3 - 4 * below / value)) / 4
     if kind in ("proportion", "rate"):  # a bootstrap cannot see what never happened
-        least, most = _exact(float(ratio.top.sum()), float(ratio.bottom.sum()), bounded)
+        least, most = exact_interval(float(ratio.top.sum()), float(ratio.bottom.sum()), bounded)
         low, high = min(low, least), max(high, most)
     return low, high
 

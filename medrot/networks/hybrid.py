@@ -57,6 +57,7 @@ class HybridConv2d(nn.Module):
 
     Args:
         rotated_bias: whether ``bias`` covers the rotated filters too.
+        channels_last: False copies the maps into the standard memory order, which ``Tensor.view`` needs.
 
     Example:
         >>> layer = HybridConv2d(3, 16, kernel_size=3, padding=1)
@@ -79,8 +80,10 @@ class HybridConv2d(nn.Module):
         dtype: torch.dtype | None = None,
         *,
         rotated_bias: bool = True,
+        channels_last: bool = True,
     ) -> None:
         super().__init__()
+        self.channels_last = channels_last
         self.in_channels, self.out_channels = _pair("in_channels and out_channels", (in_channels, out_channels), 1)
         self.kernel_size = _pair("kernel_size", kernel_size, 1)
         self.stride, self.dilation = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
@@ -123,6 +126,8 @@ class HybridConv2d(nn.Module):
         maps = hybrid_conv2d(batch, self.weight, bias, self.plain_filters, stride, padding, dilation)
         if not self.angle_maps:
             maps = maps[:, :-2]
+        if not self.channels_last:
+            maps = maps.contiguous()
         return maps[0] if images.dim() == 3 else maps
 
     def extra_repr(self) -> str:

@@ -22,9 +22,13 @@ def number(value: float | None, share: bool) -> str:
     return f"{value:z.{3 if share else 2 if abs(value) < 9.995 else 1 if abs(value) < 99.95 else 0}f}"
 
 
-def _cell(value: float | None, ends: Sequence[float | None] | None, figure: Figure) -> str:
-    share = figure.kind in ("share", "proportion")
+def estimate(value: float | None, ends: Sequence[float | None] | None, share: bool = True) -> str:
+    """A figure, and its interval in brackets."""
     return number(value, share) + (f" [{', '.join(number(end, share) for end in ends)}]" if ends else "")
+
+
+def _cell(value: float | None, ends: Sequence[float | None] | None, figure: Figure) -> str:
+    return estimate(value, ends, figure.kind in ("share", "proportion"))
 
 
 def _estimate(scores: Mapping[str, Any], key: str, figure: Figure) -> str:

@@ -1,42 +1,78 @@
 """The training loop, on MONAI's ignite engine."""
 
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from ignite.engine import Engine, Events
+from ignite.engine import Events
 from monai.engines import SupervisedTrainer
-from torch.utils.data import DataLoader, Sampler, default_collate
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, default_collate
 
+from medrot._cores import cores
 from medrot._memory import reuse_freed_memory
 from medrot.errors import InputError
-from medrot.inference.bundle import Bundle
 from medrot.io.files import atomic
-from medrot.progress import progress_bar
-from medrot.training.store import Prepared
+from medrot.progress import log, progress_bar
+from medrot.training import processes
+from medrot.training.precision import MixedPrecisionInferer, choose_precision
+
+VALIDATIONS = 10
+#: Given the network in evaluation mode: its validation score, and the lower bound of that score's 95% interval.
+Validator = Callable[[nn.Module], tuple[float, float]]
 
 
-class _EpochRange(Sampler[int]):
-    """The sample numbers of the epoch after those ``finished``."""
-
-    def __init__(self, size: int, finished: list[float]) -> None:
-        self.size, self.finished = size, finished
-
-    def __len__(self) -> int:
-        return self.size
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self.finished) * self.size, (len(self.finished) + 1) * self.size))
+class Diverged(InputError):
+    """The loss or the weights are no longer finite."""
 
 
-def _count(bundle: Bundle, key: str, least: int = 1) -> int:
-    value = bundle.config[key]
-    if not isinstance(value, int) or value < least:
+def whole_number(config: Mapping[str, Any], key: str, least: int = 1) -> int:
+    """A setting that counts something."""
+    if not isinstance(value := config[key], int) or value < least:
         raise InputError(f"setting {key} must be a whole number of at least {least}, got {value!r}")
     return value
+
+
+class Schedule(NamedTuple):
+    """``batch_size`` counts the samples of all processes together."""
+
+    epochs: int
+    steps_per_epoch: int
+    batch_size: int
+    seed: int
+    cosine_decay: bool = True
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Schedule":
+        epochs, steps, batch_size = (whole_number(config, key) for key in cls._fields[:3])
+        return cls(epochs, steps, batch_size, whole_number(config, "seed", 0), config["cosine_decay"])
+
+
+@dataclass
+class History:
+    """What a training has done so far.
+
+    Attributes:
+        losses: each epoch's mean.
+        validations: the "epoch", "score" and "lower_bound" of each.
+        hurried: how far through its schedule a time budget has pushed it; at 1 it is over.
+    """
+
+    losses: list[float] = field(default_factory=list)
+    validations: list[dict[str, Any]] = field(default_factory=list)
+    seconds: float = 0
+    hurried: float = 0
+
+    def chosen_epoch(self) -> int:
+        """That with the highest lower bound, the later of equals. Without validation, the last."""
+        ranks = ((one["lower_bound"], one["epoch"]) for one in self.validations)
+        return max(ranks, default=(0, len(self.losses)))[1]
 
 
 def save(state: Any, path: Path) -> None:
@@ -46,76 +82,155 @@ def save(state: Any, path: Path) -> None:
 
 
 class Training:
-    """One network's training. Making it checks the settings and the data; ``run`` does the work."""
+    """One network's training. Making it checks that the parts fit; ``run`` does the work.
 
-    def __init__(self, bundle: Bundle, scans: Sequence[Prepared], device: torch.device) -> None:
-        self.name, self.device = bundle.name, device
-        self.epochs, self.steps, self.batch_size = (
-            _count(bundle, k) for k in ("epochs", "steps_per_epoch", "batch_size")
-        )
-        seed = _count(bundle, "seed", least=0)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            self.network, self.loss, self.optimizer, sampler = bundle.build(
-                "network_def", "loss", "optimizer", "sampler"
-            )
-        self.network.to(device)
-        self.samples = sampler.samples(scans, seed, self.batch_size)
-        self.rate, self.decay = self.optimizer.param_groups[0]["lr"], bundle.config["cosine_decay"]
+    Args:
+        samples: an endless data set of "image" and "label", whose item i depends on nothing but i.
+        validate: run after each tenth of the training, to choose the weights that are kept.
+    """
+
+    def __init__(
+        self, name: str, network: nn.Module, loss: Any, optimizer: torch.optim.Optimizer, samples: Dataset,
+        schedule: Schedule, device: torch.device, precision: str = "auto", validate: Validator | None = None,
+    ) -> None:  # fmt: skip
+        self.name, self.network, self.loss, self.optimizer = name, network.to(device), loss, optimizer
+        self.samples, self.schedule, self.device, self.validate = samples, schedule, device, validate
+        self.precision = choose_precision(precision, device, network)
+        self.rates = [group["lr"] for group in optimizer.param_groups]
+        self.history, self._best = History(), dict[str, Tensor]()
+        if schedule.batch_size < processes.count():
+            raise InputError(f"the {processes.count()} processes share each batch, so batch_size cannot be less")
         try:
-            batch = default_collate([self.samples[index] for index in range(min(self.batch_size, 2))])
-            with torch.no_grad():
-                self.loss(deepcopy(self.network)(batch["image"].to(device)), batch["label"].to(device))
+            batch = default_collate([samples[index] for index in range(min(schedule.batch_size // processes.count(), 2))])
+            with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                loss(deepcopy(network)(batch["image"].to(device)), batch["label"].to(device))
         except (RuntimeError, ValueError, TypeError, AssertionError) as error:
-            raise InputError(f"the settings of {self.name} do not fit together: {error}") from error
+            raise InputError(f"the settings of {name} do not fit together: {error}") from error
 
     def _set_rate(self, step: int) -> None:
-        """Warm up over the first 3% of the steps, then fall to zero along a cosine."""
-        share = step / (self.epochs * self.steps + 1)
-        factor = min(share / 0.03, (1 + math.cos(math.pi * share)) / 2) if self.decay else 1
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.rate * factor
+        """Warm up over the first 3% of the training, then fall to zero along a cosine."""
+        share = max(step / (self.schedule.epochs * self.schedule.steps_per_epoch + 1), self.history.hurried)
+        factor = min(share / 0.03, (1 + math.cos(math.pi * share)) / 2) if self.schedule.cosine_decay else 1
+        for group, rate in zip(self.optimizer.param_groups, self.rates, strict=True):
+            group["lr"] = rate * factor
 
-    def run(self, checkpoint: Path, progress: bool) -> list[float]:
-        """Train, going on from ``checkpoint`` if it exists and rewriting it each epoch. Gives the epochs' losses."""
-        losses: list[float] = []
-        if checkpoint.is_file():
-            state = torch.load(checkpoint, map_location=self.device, weights_only=True)
-            self.network.load_state_dict(state["network"])
-            self.optimizer.load_state_dict(state["optimizer"])
-            losses = state["losses"]
-        if len(losses) > self.epochs:
-            raise InputError(f"{checkpoint}: already holds {len(losses)} epochs, more than the {self.epochs} asked for")
-        if len(losses) == self.epochs:
-            return losses
-        reuse_freed_memory()
-        loader = DataLoader(self.samples, self.batch_size, sampler=_EpochRange(self.steps * self.batch_size, losses))
+    def _batches(self, first: int) -> Iterator[range]:
+        """This process's sample numbers, for each step from ``first`` on."""
+        epochs, steps, size = self.schedule[:3]
+        for step in range(first, epochs * steps):
+            yield range(step * size + processes.rank(), (step + 1) * size, processes.count())
+
+    def _trainer(self, first: int) -> SupervisedTrainer:
+        workers = 0 if self.device.type == "cpu" else min(cores() - 1, 8)  # on a CPU they would only take its cores
+        loader = DataLoader(self.samples, batch_sampler=self._batches(first), num_workers=workers)  # type: ignore[arg-type]
+        network = nn.parallel.DistributedDataParallel(self.network) if processes.count() > 1 else self.network
         trainer = SupervisedTrainer(
-            self.device, self.epochs - len(losses), loader, self.network, self.optimizer, self.loss, decollate=False
-        )
+            self.device, self.schedule.epochs - len(self.history.losses), loader, network, self.optimizer, self.loss,
+            self.schedule.steps_per_epoch, inferer=MixedPrecisionInferer(self.precision), decollate=False,
+            amp=self.precision == "float16",  # for its loss scaling
+        )  # fmt: skip
         trainer.logger.disabled = True
-        done, recent = len(losses) * self.steps, []
-        bar = progress_bar(f"training {self.name}", self.epochs * self.steps, "step", progress, done)
+        return trainer
+
+    def _load(self, checkpoint: Path) -> None:
+        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+        self.network.load_state_dict(state.pop("network"))
+        self.optimizer.load_state_dict(state.pop("optimizer"))
+        self._best, self.history = state.pop("best", {}), History(**state)
+        if (done := len(self.history.losses)) > self.schedule.epochs:
+            raise InputError(
+                f"{checkpoint}: already holds {done} epochs, more than the {self.schedule.epochs} asked for"
+            )
+
+    def _diverged(self, checkpoint: Path | None) -> Diverged:
+        epoch = len(self.history.losses)
+        kept = f"{checkpoint} holds epoch {epoch}; " if checkpoint and epoch else ""
+        return Diverged(
+            f"the loss of {self.name} is no longer finite in epoch {epoch + 1}; {kept}"
+            f"{'add --resume and ' * bool(checkpoint)}set a lower learning_rate"
+        )
+
+    def _validate(self) -> None:
+        history, epoch = self.history, len(self.history.losses)
+        share = max(epoch / self.schedule.epochs, history.hurried)
+        if self.validate and (share >= 1 or int(share * VALIDATIONS + 1e-9) > len(history.validations)):
+            with torch.no_grad():
+                score, bound = self.validate(self.network.eval())
+            history.validations.append({"epoch": epoch, "score": round(score, 5), "lower_bound": round(bound, 5)})
+            if history.chosen_epoch() == epoch:
+                self._best = deepcopy(self.network.state_dict())
+
+    def run(
+        self,
+        checkpoint: Path | None = None,
+        progress: bool = False,
+        seconds: float | None = None,
+        each_epoch: Callable[[History], None] = lambda history: None,
+    ) -> History:
+        """Train, going on from ``checkpoint`` if it exists and rewriting it each epoch. Ends with the chosen weights.
+
+        Args:
+            seconds: if the steps would take longer, the learning rate falls faster, and training ends then.
+        """
+        if checkpoint and checkpoint.is_file():
+            self._load(checkpoint)
+        processes.wait()
+        if len(self.history.losses) < self.schedule.epochs and self.history.hurried < 1:
+            with torch.random.fork_rng(devices=[]):
+                self._train(checkpoint, progress and not processes.rank(), seconds, each_epoch)
+        if self._best:
+            self.network.load_state_dict(self._best)
+        return self.history
+
+    def _train(
+        self, checkpoint: Path | None, progress: bool, seconds: float | None, each_epoch: Callable[[History], None]
+    ) -> None:
+        reuse_freed_memory()
+        history, (epochs, steps) = self.history, self.schedule[:2]
+        done, recent, earlier = len(history.losses) * steps, list[float](), history.seconds
+        start = max(done / (epochs * steps), history.hurried)
+        trainer, started = self._trainer(done), time.perf_counter()
+        bar = progress_bar(f"training {self.name}", epochs * steps, "step", progress, done)
 
         @trainer.on(Events.ITERATION_STARTED)
-        def before_step(engine: Engine) -> None:
-            self._set_rate(done + engine.state.iteration)
+        def before_step() -> None:
+            if not recent:  # for dropout
+                seeds = np.random.SeedSequence([self.schedule.seed, len(history.losses), processes.rank()])
+                torch.manual_seed(int(seeds.generate_state(1)[0]))
+            self._set_rate(done + trainer.state.iteration)
 
         @trainer.on(Events.ITERATION_COMPLETED)
         def after_step(engine: Any) -> None:
-            recent.append(engine.state.output["loss"].item())
-            if not math.isfinite(recent[-1]):
-                raise InputError(f"the loss of {self.name} is no longer finite; train with a lower learning_rate")
+            loss, spent = processes.mean([engine.state.output["loss"].item(), time.perf_counter() - started])
+            if not math.isfinite(loss):
+                raise self._diverged(checkpoint)
+            recent.append(loss)
+            if seconds is not None:
+                history.hurried = min(1, start + (1 - start) * spent / max(seconds, 1e-9))
+                bar.total = min(epochs * steps, done + math.ceil(engine.state.iteration * max(seconds / spent, 1)))
             bar.update()
+            if len(recent) == steps or history.hurried >= 1:
+                after_epoch()
+            if history.hurried >= 1:
+                trainer.terminate()
 
-        @trainer.on(Events.EPOCH_COMPLETED)
         def after_epoch() -> None:
-            losses.append(sum(recent) / len(recent))
+            if not all(value.isfinite().all() for value in self.network.state_dict().values()):
+                raise self._diverged(checkpoint)
+            history.losses.append(sum(recent) / len(recent))
             recent.clear()
-            bar.set_postfix(loss=f"{losses[-1]:.4f}", refresh=False)
-            state = {"network": self.network.state_dict(), "optimizer": self.optimizer.state_dict(), "losses": losses}
-            save(state, checkpoint)
+            if processes.rank():
+                return
+            self._validate()
+            history.seconds = earlier + time.perf_counter() - started
+            latest = {"validation": f"{history.validations[-1]['score']:.3f}"} if history.validations else {}
+            bar.set_postfix({"loss": f"{history.losses[-1]:.4f}"} | latest, refresh=False)
+            if checkpoint:
+                state = {"network": self.network.state_dict(), "optimizer": self.optimizer.state_dict()}
+                save(state | {"best": self._best} | asdict(history), checkpoint)
+                each_epoch(history)
 
         with bar:
             trainer.run()
-        return losses
+        if (taken := done + trainer.state.iteration) < epochs * steps and not processes.rank():
+            log.warning("%s: the time budget allowed %d of its %d steps", self.name, taken, epochs * steps)

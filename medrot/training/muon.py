@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from medrot.networks import HybridConv2d
+
 _QUINTIC, _ROUNDS, _MOMENTUM = (3.4445, -4.775, 2.0315), 5, 0.9
 
 
@@ -29,7 +31,8 @@ class ConvMuon(torch.optim.AdamW):
     """
 
     def __init__(self, network: nn.Module, lr: float, weight_decay: float = 0.0) -> None:
-        filters = [m.weight for m in network.modules() if isinstance(m, nn.Conv2d | nn.Conv3d) and m.groups == 1]
+        layers = (m for m in network.modules() if isinstance(m, nn.Conv2d | nn.Conv3d | HybridConv2d))
+        filters = [layer.weight for layer in layers if getattr(layer, "groups", 1) == 1]
         rest: Iterable[Tensor] = (p for p in network.parameters() if all(p is not weight for weight in filters))
         super().__init__([{"params": list(rest)}, {"params": filters}], lr, weight_decay=weight_decay, fused=True)
 

@@ -1,36 +1,49 @@
 """A training run's folder, which is a bundle."""
 
+import platform
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import monai
 import numpy as np
 import torch
+from torch.utils.data import Dataset
 
 from medrot import __version__
 from medrot.errors import InputError
 from medrot.inference.bundle import FORMAT, RECORD, WEIGHTS, Bundle
 from medrot.io.files import atomic, read_json, write_json
-from medrot.training.loop import Training, save
+from medrot.report.plots import Line, Plot, write_plots
+from medrot.training import processes
+from medrot.training.fine_tuning import start_from
+from medrot.training.folds import Split
+from medrot.training.loop import Diverged, History, Schedule, Training, Validator, save
 
-FIRST_STAGE, CHECKPOINT = "first_stage", Path("models/checkpoint.pt")
+FIRST_STAGE, CHECKPOINT, CURVES = "first_stage", Path("models/checkpoint.pt"), "curves.png"
 #: Config entries that say what to run on and where, and are no part of a recipe; with the value that a run keeps.
 ARGUMENTS = {
     "bundle_root": ".", "image": None, "liver_mask": None, "cohort": None, "output_dir": "out", "fold": None,
     "device": None, "overwrite": False, "resume": False, "store": None, "series": None, "format": "nifti",
-    "label_map": None, "ensemble": None,
+    "label_map": None, "ensemble": None, "shard": None, "cv": False, "validation": None, "minutes": None, "init": None,
+    "precision": "auto",
 }  # fmt: skip
 
-_CARD = """# {name}, trained with medrot {version}
+_PACKAGES = ("monai", "torch", "pytorch-ignite", "numpy", "numba", "scipy")
+_FIXED = {"data": "other scans, labels or folds", "validation_scans": "another --validation", "init": "another --init"}
 
-Trained on {count} scans{fold}. `training.json` has their hashes and the losses, and `configs/` every setting.
-Nothing is known of these weights' accuracy beyond `held_out/`, which a run with `--fold` writes.
 
-    medrot segment SCAN.nii.gz --bundle THIS_FOLDER -o OUT
-"""
+def _write_card(folder: Path, bundle: Bundle, what: str, record: str) -> None:
+    text = (
+        f"# {bundle.name}, trained with medrot {__version__}\n\n{what}. {record} has the data's hashes, the versions "
+        "and the losses, and `configs/` every setting.\nNothing is known of these weights' accuracy beyond "
+        "`held_out/`, which a run with `--fold` or `--cv` writes.\n\nUse it with `--bundle THIS_FOLDER`.\n"
+    )
+    with atomic(folder / "docs/README.md") as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 def _recipe(bundle: Bundle) -> dict[str, Any]:
@@ -38,22 +51,69 @@ def _recipe(bundle: Bundle) -> dict[str, Any]:
     return config | ({"first_stage": FIRST_STAGE} if config.get("first_stage") else {})
 
 
+class Parts(NamedTuple):
+    """What a training takes from the cohort.
+
+    Attributes:
+        data: identifies the samples' sources, in order.
+        facts: for the record.
+        pictures: for a recipe with ``pretraining``, the samples of its autoencoder.
+    """
+
+    samples: Dataset
+    validate: Validator | None
+    data: str
+    facts: dict[str, Any]
+    pictures: Dataset | None = None
+
+
 class RunFolder:
-    """Where one stage is trained. ``data`` identifies its preprocessed scans, in order."""
+    """Where one stage is trained. Making it checks all that can be checked.
 
-    def __init__(self, folder: Path, bundle: Bundle, data: str) -> None:
-        self.folder, self.bundle, self.data = folder, bundle, data
+    Args:
+        hashes: the content hash of each case.
+        start: the bundle whose weights it starts from.
+    """
 
-    def check_unchanged(self) -> None:
+    def __init__(
+        self, folder: Path, bundle: Bundle, parts: Parts, split: Split, hashes: Mapping[str, str], start: Bundle | None,
+        device: torch.device, precision: str,
+    ) -> None:  # fmt: skip
+        self.folder, self.bundle, schedule = folder, bundle, Schedule.of(bundle.config)
+        scans, validation = (sorted(hashes[case.name] for case in side) for side in (split.training, split.validation))
+        self.record: dict[str, Any] = {
+            "format": FORMAT, "medrot": __version__, "labels": bundle.labels, "fold": split.fold, "data": parts.data,
+            "scans": scans, "validation_scans": validation, **parts.facts,
+            "init": start and start.fingerprint(), "inherited_scans": sorted(start.training_scans()) if start else [],
+        }  # fmt: skip
+        self._check_unchanged()
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(schedule.seed)
+            network, loss, optimizer = bundle.build("network_def", "loss", "optimizer")
+        if start:
+            start_from(start, bundle, network)
+        self.training = Training(
+            bundle.name, network, loss, optimizer, parts.samples, schedule, device, precision, parts.validate
+        )
+        self.record["environment"] = {
+            "python": platform.python_version(), **{name: version(name) for name in _PACKAGES},
+            "device": device.type, "precision": self.training.precision,
+            "threads": torch.get_num_threads(), "processes": processes.count(),
+        }  # fmt: skip
+
+    def _check_unchanged(self) -> None:
         """A begun run goes on only with the settings and scans that it began with, though for more epochs if asked."""
         if not (self.folder / RECORD).is_file():
             return
         before, now = _recipe(Bundle.open(self.folder, ["train.json"])), _recipe(self.bundle)
-        free = {"epochs", *ARGUMENTS}
-        changed = [key for key in {**before, **now} if key not in free and before.get(key) != now.get(key)]
-        if changed or read_json(self.folder / RECORD)["data"] != self.data:
-            what = f"another {changed[0]}" if changed else "other scans, labels or folds"
-            raise InputError(f"{self.folder}: this run began with {what}; resume it with the command that began it")
+        record: dict[str, Any] = {"validation_scans": [], "init": None, **read_json(self.folder / RECORD)}
+        free = {"epochs", *ARGUMENTS, *["learning_rate"] * record.get("diverged", False)}
+        changed = [f"another {key}" for key in before | now if key not in free and before.get(key) != now.get(key)]
+        changed += [what for key, what in _FIXED.items() if record[key] != self.record[key]]
+        if changed:
+            raise InputError(
+                f"{self.folder}: this run began with {changed[0]}; resume it with the command that began it"
+            )
         if self._cannot_go_on() and before["epochs"] != now["epochs"]:
             raise InputError(f"{self.folder}: has no {CHECKPOINT} to go on from; train anew in another folder")
 
@@ -61,25 +121,39 @@ class RunFolder:
         """It is finished, and its checkpoint was deleted."""
         return (self.folder / WEIGHTS).is_file() and not (self.folder / CHECKPOINT).is_file()
 
-    def train(self, training: Training, scans: Sequence[str], fold: int | None, progress: bool) -> None:
-        """Write the bundle's configs and record, train, and write the weights last."""
+    def _note(self, history: History) -> None:
+        """Bring the record and the curves up to date."""
+        self.record |= {"epoch_losses": [round(loss, 5) for loss in history.losses], "validations": history.validations}
+        self.record |= {"chosen_epoch": history.chosen_epoch(), "seconds": round(history.seconds, 1)}
+        write_json(self.folder / RECORD, self.record | {"shortened": history.hurried >= 1})
+        plots = [Plot("Training loss", "Epoch", [Line("", np.arange(len(history.losses)) + 1, history.losses)])]
+        if history.validations:
+            epochs, scores, bounds = zip(*(one.values() for one in history.validations), strict=True)
+            lines = [Line("score", epochs, scores), Line("lower end of its 95% interval", epochs, bounds)]
+            title = f"Validation {self.training.validate}: epoch {history.chosen_epoch()} is kept"
+            plots.append(Plot(title, "Epoch", lines, mark=history.chosen_epoch()))
+        write_plots(self.folder / CURVES, plots)
+
+    def train(self, progress: bool, seconds: float | None) -> None:
+        """Write the bundle's configs and record, train, and write the weights last. One process writes."""
         if self._cannot_go_on():
             return
-        self._write_configs(training)
-        record = {"format": FORMAT, "medrot": __version__, "labels": self.bundle.labels, "fold": fold}
-        record |= {"data": self.data, "scans": sorted(scans)}
-        card = _CARD.format(
-            name=self.bundle.name,
-            version=__version__,
-            count=len(scans),
-            fold=f", without fold {fold}" * (fold is not None),
-        )
-        with atomic(self.folder / "docs/README.md") as partial:
-            partial.write_text(card, encoding="utf-8")
-        write_json(self.folder / RECORD, record)
-        losses = training.run(self.folder / CHECKPOINT, progress)
-        write_json(self.folder / RECORD, record | {"epoch_losses": [round(loss, 5) for loss in losses]})
-        save({key: value.cpu() for key, value in training.network.state_dict().items()}, self.folder / WEIGHTS)
+        if writes := not processes.rank():
+            self._write_configs(self.training)
+            fold = f", without fold {self.record['fold']}" * (self.record["fold"] is not None)
+            _write_card(
+                self.folder, self.bundle, f"Trained on {len(self.record['scans'])} cases{fold}", "`training.json`"
+            )
+            write_json(self.folder / RECORD, self.record)
+        try:
+            history = self.training.run(self.folder / CHECKPOINT, progress, seconds, self._note)
+        except Diverged:
+            if writes:
+                write_json(self.folder / RECORD, self.record | {"diverged": True})
+            raise
+        if writes:
+            self._note(history)
+            save({key: value.cpu() for key, value in self.training.network.state_dict().items()}, self.folder / WEIGHTS)
 
     def _write_configs(self, training: Training) -> None:
         source, target, recipe = self.bundle.root / "configs", self.folder / "configs", _recipe(self.bundle)
@@ -102,6 +176,15 @@ class RunFolder:
             image.update(num_channels=channels, channel_def={str(i): "see the preprocessing" for i in range(channels)})
         write_json(target / "metadata.json", metadata)
         write_json(target / "inference.json", inference | {k: v for k, v in recipe.items() if k in inference})
+
+
+def write_ensemble(folder: Path, members: Sequence[Path]) -> None:
+    """Make ``folder`` the bundle that averages the runs inside it, of which the first is trained."""
+    first = Bundle.open(members[0])
+    _write_card(folder, first, f"The ensemble of {len(members)} folds' networks", "Each fold's `training.json`")
+    for name in ("metadata.json", "train.json", "evaluate.json"):
+        write_json(folder / "configs" / name, read_json(first.root / "configs" / name))
+    write_json(folder / "configs/inference.json", first.config | {"members": [member.name for member in members]})
 
 
 def copy_bundle(bundle: Bundle, folder: Path) -> None:

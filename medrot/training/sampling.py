@@ -46,7 +46,7 @@ def _points(slices: np.ndarray, kind: str) -> np.ndarray:
         weights = np.bincount(regions)[regions] ** (-2 / 3)  # each lesion by its diameter, not its volume
     else:
         weights = 1 / np.bincount(points[:, 0])[points[:, 0]]  # each slice alike
-    return points[random.choice(len(points), _POINTS, p=weights / weights.sum())]
+    return points[random.choice(len(points), _POINTS, p=weights / weights.sum())].astype(np.int16)
 
 
 class SliceSampler:
@@ -98,7 +98,7 @@ class Samples(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         random, sampler = np.random.default_rng([self.seed, index]), self.sampler
         scan, points = self.pools[random.choice(len(self.pools), p=self.weights)]
-        number, x, y = points[random.integers(len(points))]
+        number, x, y = points[random.integers(len(points))].tolist()
         factor = random.uniform(min(sampler.stretch), max(sampler.stretch)) * (
             random.choice((-1, 1)) if sampler.reverse else 1
         )

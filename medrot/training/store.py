@@ -90,8 +90,8 @@ class Store:
 
     def key(self, source: Source) -> str:
         """Identifies what ``preprocess`` gives."""
-        first = None if source.case.label else self.bundle.first_stage()
-        return value_hash([self.settings, *source.identity, *([first.fingerprint()] if first else [])])
+        earlier = [] if source.case.label else self.bundle.stages()[1:]
+        return value_hash([self.settings, *source.identity, *(stage.fingerprint() for stage in earlier)])
 
     def preprocess(self, source: Source) -> dict[str, Any] | None:
         """The pipeline's entries. None if the bundle looks only inside an organ that the case lacks."""

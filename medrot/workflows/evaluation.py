@@ -195,4 +195,5 @@ def evaluate(
         pair = Pair(loaded.pred.array if loaded.pred else None, loaded.ref.array, loaded.ref.affine)
         sheet.add(case, loaded, pair, scorer.score(pair))
 
-    return sheet.finish(pairs, run_cases(pairs.cases, score, "scoring", progress, workers)[1], workers)
+    errors = run_cases(pairs.cases, score, "scoring", progress, workers, strict=len(pairs.cases) == 1)[1]
+    return sheet.finish(pairs, errors, workers)

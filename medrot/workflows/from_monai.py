@@ -13,6 +13,8 @@ from medrot.inference import Bundle
 from medrot.progress import show_messages
 from medrot.training.run_folder import ARGUMENTS
 from medrot.workflows import scoring, segmentation, training
+from medrot.workflows.runner import launched_shard
+from medrot.workflows.stages import BOTH_STAGES
 
 
 def _running_bundle() -> Bundle:
@@ -52,7 +54,8 @@ def segment() -> list[segmentation.Segmented]:
     bundle = _running_bundle()
     image, out, options = _arguments(bundle, "image", "liver_mask", "overwrite", "series", "format", "ensemble")
     others = ensure_tuple(options.pop("ensemble", None) or ())
-    results = segmentation.segment(image, [bundle, *others], out, **options)
+    shard = launched_shard(bundle.config.get("shard"))
+    results = segmentation.segment(image, [bundle, *others], out, shard=shard, **options)
     _raise_if_any([result.case for result in results if result.error])
     return results
 
@@ -69,9 +72,10 @@ def evaluate() -> scoring.Evaluation:
 def train() -> training.Trained:
     """Runs ``train.json``."""
     bundle = _running_bundle()
-    cohort, out, options = _arguments(bundle, "cohort", "resume", "store", "label_map")
+    names = ("resume", "store", "label_map", "cv", "validation", "minutes", "init", "precision")
+    cohort, out, options = _arguments(bundle, "cohort", *names)
     recipe = Bundle.open(bundle.root, ["train.json"]).config
-    changed = {key: bundle.config[key] for key in training.BOTH_STAGES if bundle.config[key] != recipe[key]}
+    changed = {key: bundle.config[key] for key in BOTH_STAGES if bundle.config[key] != recipe[key]}
     return training.train(cohort, bundle, out, settings=changed, **options)
 
 

@@ -16,14 +16,24 @@ from medrot.errors import InputError
 from medrot.io import Case, Volume, write_mask
 from medrot.io.cohort import ORIGINALS, cohort_rows, is_table, with_label_map
 from medrot.io.discovery import find_scans
-from medrot.io.files import PathLike, atomic, atomic_folder, file_hash, make_folder, read_json, write_csv, write_json
+from medrot.io.files import (
+    PathLike,
+    atomic,
+    atomic_folder,
+    file_hash,
+    make_folder,
+    read_json,
+    value_hash,
+    write_csv,
+    write_json,
+)
 from medrot.io.labels import check_label
 from medrot.io.nifti import write_nifti
 from medrot.io.scans import ScanFile
 from medrot.progress import log
 from medrot.report.contact_sheet import TILES_PER_SHEET, draw_contact_sheet, draw_tile
-from medrot.workflows.runner import count_workers, run_cases
-from medrot.workflows.training import open_stages
+from medrot.workflows.runner import Shard, count_workers, run_cases, shard_of
+from medrot.workflows.stages import open_stages
 
 if TYPE_CHECKING:
     from medrot.inference import Bundle
@@ -137,6 +147,20 @@ def _write_table(out: Path, cases: Sequence[Case]) -> None:
     write_csv(out / TABLE, rows)
 
 
+def _all_errors(
+    out: Path, shard: Shard, cases: Sequence[Case], record: Mapping[str, Any], errors: dict[str, str]
+) -> dict[str, str] | None:
+    """Leave this shard's errors for the others to read. Gives those of all, or None while one is still to finish."""
+    if shard.total == 1:
+        return errors
+    notes = out / ".store" / value_hash([record, cohort_rows(cases, out), shard.total])
+    write_json(notes / f"{shard.number}.json", errors)
+    if len(files := list(notes.glob("[0-9]*.json"))) < shard.total:
+        return None
+    found = {name: error for file in files for name, error in read_json(file).items()}
+    return {case.name: found[case.name] for case in cases if case.name in found}
+
+
 def prepare(
     cohort: PathLike | Sequence[PathLike],
     bundle: "PathLike | Bundle",
@@ -148,6 +172,7 @@ def prepare(
     series: str | int | None = None,
     workers: int | None = None,
     overwrite: bool = False,
+    shard: str | Shard | None = None,
     progress: bool = True,
 ) -> PreparedCohort:
     """Run a bundle's preprocessing over a cohort. A stopped run goes on when it is repeated.
@@ -160,13 +185,14 @@ def prepare(
         series: as for ``segment``.
         workers: scans at a time; by default one per core, up to 8.
         overwrite: replace what was prepared there with other settings.
+        shard: as for ``segment``. The last job to finish writes the table and the sheets.
 
     Raises:
         InputError: for a bad table, bundle or option, or if no case could be prepared.
     """
     inputs, folder = [Path(cohort)] if isinstance(cohort, str | os.PathLike) else list(map(Path, cohort)), Path(out)
     cases = find_scans(inputs, series)
-    workers = count_workers(workers, len(cases))
+    part, workers = shard_of(shard), count_workers(workers, len(cases))
     if len(cases) == 1 and cases[0].image:
         ScanFile(cases[0].image, cases[0].series)
         if cases[0].label:
@@ -183,13 +209,16 @@ def prepare(
     named = [file for case in cases for file in (case.image, case.label) if file]
     _claim(make_folder(folder), record, [*filter(is_table, inputs), *named], overwrite)
     with threads_shared(workers):
-        fresh, errors = run_cases(cases, _Job(stages, folder), "preparing", progress, workers)
-    if not fresh:
-        raise InputError(f"none of the {len(cases)} cases could be prepared")
-    _write_sheets(folder, cases, errors)
-    _write_table(folder, [case for case in cases if case.name in fresh])
-    write_json(folder / PREPARED, record | {"table": file_hash(folder / TABLE), "errors": errors})
+        fresh, errors = run_cases(part.of(cases), _Job(stages, folder), "preparing", progress, workers, len(cases) == 1)
     done, skipped = ([name for name in fresh if fresh[name] == computed] for computed in (True, False))
+    if (failed := _all_errors(folder, part, cases, record, errors)) is None:
+        log.info("%d prepared, %d finished before; the last shard writes %s", len(done), len(skipped), folder / TABLE)
+        return PreparedCohort(folder / TABLE, done, skipped, errors)
+    if len(failed) == len(cases):
+        raise InputError(f"none of the {len(cases)} cases could be prepared")
+    _write_sheets(folder, cases, failed)
+    _write_table(folder, [case for case in cases if case.name not in failed])
+    write_json(folder / PREPARED, record | {"table": file_hash(folder / TABLE), "errors": failed})
     log.info(
         "%d prepared, %d finished before -> %s. Look at %s", len(done), len(skipped), folder / TABLE, folder / SHEET
     )

@@ -1,9 +1,11 @@
 """Doing one job for each case of a cohort."""
 
+import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from medrot._cores import cores
 from medrot.errors import InputError
@@ -11,6 +13,34 @@ from medrot.io import Case
 from medrot.progress import log, progress_bar
 
 T = TypeVar("T")
+
+
+class Shard(NamedTuple):
+    """One of ``total`` jobs that share a cohort, numbered from 0."""
+
+    number: int = 0
+    total: int = 1
+
+    def of(self, items: Sequence[T]) -> list[T]:
+        return list(items[self.number :: self.total])
+
+
+def shard_of(shard: str | Shard | None) -> Shard:
+    """From "I/N". N/N is 0/N, so that job arrays can count from 0 or from 1."""
+    if shard is None or isinstance(shard, Shard):
+        return shard or Shard()
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", str(shard))
+    if not match or int(match[1]) > int(match[2]) or not int(match[2]):
+        raise InputError(f"shard must be I/N, with I from 1 to N or from 0 to N - 1; got {shard!r}")
+    return Shard(int(match[1]) % int(match[2]), int(match[2]))
+
+
+def launched_shard(shard: str | None) -> Shard:
+    """For a command: its ``shard``, divided further among the processes if ``torchrun`` started it."""
+    number, total = shard_of(shard)
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return Shard(number, total)
+    return Shard(number + total * int(os.environ["RANK"]), total * int(os.environ["WORLD_SIZE"]))
 
 
 def count_workers(workers: int | None, cases: int) -> int:
@@ -33,7 +63,7 @@ def each_case(
 
     Args:
         workers: threads, each with one case at a time. With one, a job starts only when its result is asked for.
-        strict: raise the first failure, as is always done for a lone case.
+        strict: raise the first failure.
     """
     pool = ThreadPoolExecutor(workers)
     try:
@@ -43,7 +73,7 @@ def each_case(
                 try:
                     yield case, outcome()
                 except Exception as error:
-                    if strict or len(cases) == 1:
+                    if strict:
                         raise
                     known = isinstance(error, InputError)
                     errors[case.name] = str(error) if known else f"{type(error).__name__}: {error}"

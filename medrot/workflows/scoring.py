@@ -18,30 +18,39 @@ if TYPE_CHECKING:
 
 
 def score_bundle(
+    cohort: PathLike, bundle: "Bundle", out: PathLike, *, fold: int | None = None, **options: Any
+) -> Evaluation:
+    """``score_folds`` for one bundle, on one fold or on all cases."""
+    return score_folds(cohort, {fold: bundle}, out, **options)
+
+
+def score_folds(
     cohort: PathLike,
-    bundle: "Bundle",
+    bundles: Mapping[Any, "Bundle"],
     out: PathLike,
     *,
-    fold: int | None = None,
     label_map: str | Mapping[Any, Any] | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Evaluation:
-    """Write each case's folder, and what ``evaluate`` writes, into ``out``. ``options`` go to ``segment``.
+    """Segment each fold with its bundle, and write each case's folder and what ``evaluate`` writes into ``out``.
 
-    The scores are those of the config's ``metric``, a ``ScoresHandler``; by default one for the bundle's regions.
+    ``options`` go to ``segment``. The scores are those of the config's ``metric``, a ``ScoresHandler``;
+    by default one for the bundle's regions.
     """
     from ignite.engine import Engine, Events
 
     from medrot.training import ScoresHandler
 
     read_cohort(cohort, needs=("image", "label"))
+    fold, bundle = next(iter(bundles.items()))
     handler = bundle.build("metric")[0] if "metric" in bundle.config else ScoresHandler(bundle.config["regions"])
     sheet = Scoresheet(handler.scorer, out)
-    results = segment(cohort, bundle, out, fold=fold, progress=progress, **options)
+    results = [one for k in bundles for one in segment(cohort, bundles[k], out, fold=k, progress=progress, **options)]
     masks = {result.case: result.mask for result in results if result.mask}  # not whatever else lies in ``out``
     labels = bundle.config.get("label_values", bundle.labels)
-    pairs, errors = MaskPairs(masks, cohort, fold, numbered(label_map or {}, labels)), dict[str, str]()
+    pairs = MaskPairs(masks, cohort, fold if len(bundles) == 1 else None, numbered(label_map or {}, labels))
+    errors: dict[str, str] = {}
 
     def step(_: Engine, batch: Any) -> dict[str, list[Any]]:
         return {"pred": [batch[1].pred and to_tensor(batch[1].pred)], "label": [to_tensor(batch[1].ref)]}
@@ -49,7 +58,7 @@ def score_bundle(
     engine = Engine(step)
     handler.attach(engine, "scores")
     engine.add_event_handler(Events.ITERATION_COMPLETED, lambda e: sheet.add(*e.state.batch, *handler.latest))
-    engine.run(each_case(pairs.cases, pairs.load, "scoring", progress, errors))
+    engine.run(each_case(pairs.cases, pairs.load, "scoring", progress, errors, strict=len(pairs.cases) == 1))
     evaluation = sheet.finish(pairs, errors)
     log.info("%s", evaluation.table())
     return evaluation

@@ -21,7 +21,7 @@ from medrot.io.scans import ScanFile
 from medrot.io.volume import label_counts, voxel_ml
 from medrot.progress import log
 from medrot.workflows.case_folder import FORMATS, MASK, SEG, finished_record, write_case
-from medrot.workflows.runner import run_cases
+from medrot.workflows.runner import Shard, run_cases, shard_of
 
 if TYPE_CHECKING:
     from medrot.inference import Bundle
@@ -89,7 +89,7 @@ class _Job:
 
         if organs is not None and (single := [bundle for bundle in bundles if not bundle.config.get("first_stage")]):
             raise InputError(f"{single[0].name} has no first stage, so it has no use for a liver mask")
-        stages = [stage for bundle in bundles for stage in (bundle.stages() if organs is None else [bundle])]
+        stages = [stage for bundle in bundles for stage in (bundle.stages() if organs is None else bundle.members())]
         self.fingerprint = [stage.fingerprint() for stage in stages]
         self.training_scans = set().union(*(stage.training_scans() for stage in stages))
         self.bundle, self.segmenter = bundles[0], Segmenter(bundles, device)
@@ -167,6 +167,7 @@ def segment(
     format: str = "nifti",
     device: str | None = None,
     overwrite: bool = False,
+    shard: str | Shard | None = None,
     progress: bool = True,
 ) -> list[Segmented]:
     """Segment scans, and write ``mask.nii.gz``, ``overlay.png`` and ``run.json`` into ``out/<case>/`` for each.
@@ -179,6 +180,7 @@ def segment(
         series: which of a DICOM export's several volumes; see ``medrot.io.load_scan``.
         format: "dicom-seg" also writes ``seg.dcm``, on the slices of a DICOM scan.
         overwrite: compute again, and replace whatever result is there.
+        shard: "I/N" takes every Nth case, for one of N jobs that write into the same ``out``. I counts from 0 or 1.
 
     Returns:
         One result per case, in order. Of several cases, a bad one is logged and marked "failed".
@@ -194,6 +196,7 @@ def segment(
     )
     if fold is not None:
         cases = split_fold(cases, fold)[1]
+    own = shard_of(shard).of(cases)
     if len(cases) == 1:
         _open(cases[0], dicom_seg)
     organs = None if liver_mask is None else pair_masks(cases, find_masks(liver_mask))
@@ -205,5 +208,5 @@ def segment(
     if not (bundles := [one if isinstance(one, Bundle) else Bundle.open(one) for one in given]):
         raise InputError("no bundle was given")
     job = _Job(bundles, out, cases, organs, device, overwrite, dicom_seg)
-    results, errors = run_cases(cases, job, "segmenting", progress)
-    return [results.get(case.name) or Segmented(case.name, "failed", error=errors[case.name]) for case in cases]
+    results, errors = run_cases(own, job, "segmenting", progress, strict=len(cases) == 1)
+    return [results.get(case.name) or Segmented(case.name, "failed", error=errors[case.name]) for case in own]

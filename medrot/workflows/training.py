@@ -1,120 +1,161 @@
 """``medrot train``."""
 
+import math
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from medrot._memory import collector_paused
 from medrot.errors import InputError
-from medrot.io import Case, read_cohort
-from medrot.io.cohort import split_fold, with_label_map
-from medrot.io.files import PathLike, make_folder, value_hash
-from medrot.io.labels import check_label
-from medrot.io.scans import ScanFile
+from medrot.io.bundles import find_bundle
+from medrot.io.cohort import split_fold
+from medrot.io.files import PathLike, make_folder, write_csv
 from medrot.progress import log
 from medrot.workflows.evaluation import Evaluation
-from medrot.workflows.runner import count_workers, run_cases
-from medrot.workflows.scoring import score_bundle
+from medrot.workflows.mask_task import MaskTask
+from medrot.workflows.stages import of_fold, open_stages
 
 if TYPE_CHECKING:
     from medrot.inference import Bundle
-    from medrot.training.store import Prepared
+    from medrot.training.folds import Split
 
-#: Settings that reach a cascade's first stage too. Any other does so as ``first_stage.KEY``.
-BOTH_STAGES = ("epochs", "steps_per_epoch", "seed")
-_PREFIX, _OWN_STORE = "first_stage.", ".store"
+FOLD_TABLE, HELD_OUT, _OWN_STORE = "folds.csv", "held_out", ".store"
+Task = MaskTask
 
 
 @dataclass(frozen=True)
 class Trained:
-    """The bundle's folder, and its scores on the held-out fold if there was one."""
+    """The bundle's folder, and its scores on the held-out fold, or out of fold, if there are any."""
 
     folder: Path
     held_out: Evaluation | None
 
 
-def _check_output(out: Path, resume: bool) -> None:
-    begun = any((out / name).exists() for name in ("training.json", "first_stage", _OWN_STORE))
+def _check_output(out: Path, resume: bool, cv: bool) -> None:
+    single, crossed = any((out / name).exists() for name in ("training.json", "first_stage")), any(out.glob("fold_*"))
+    begun = single or (crossed and (out / FOLD_TABLE).exists()) or (out / _OWN_STORE).exists()
     if begun and not resume:
         raise InputError(f"{out}: holds a training run; go on with it by --resume, or choose another folder")
     if not begun and out.is_dir() and any(out.iterdir()):
         raise InputError(f"{out}: is not empty, and holds no training run; choose another folder")
+    if single if cv else crossed:
+        raise InputError(f"{out}: this run began {'without' if cv else 'with'} --cv; repeat the command that began it")
 
 
-def open_stages(
-    bundle: "PathLike | Bundle", recipe: str, settings: Mapping[str, Any], first_stage: PathLike | None
-) -> tuple[list["Bundle"], "Bundle | None"]:
-    """The bundles to train, last stage first, and a trained first stage to copy."""
-    from medrot.inference import Bundle
-    from medrot.training.run_folder import ARGUMENTS
-
-    if misplaced := [key for key in settings if key.removeprefix(_PREFIX) in ARGUMENTS]:
-        raise InputError(f"{misplaced[0]} is not a setting of the recipe; give it as an option of its own")
-    if not isinstance(bundle, Bundle):
-        bundle = Bundle.open(bundle, ["train.json"])
-        recipes = ["default", *sorted(file.stem for file in bundle.root.glob("configs/*.yaml"))]
-        names = [recipe] if recipe in recipes else recipe.split("+")
-        if not set(names) <= set(recipes):
-            raise InputError(f"{bundle.name} has no recipe {recipe!r}, only {', '.join(recipes)}")
-        bundle = Bundle.open(bundle.root, ["train.json", *(f"{name}.yaml" for name in names if name != "default")])
-    own = {key.removeprefix(_PREFIX): value for key, value in settings.items() if key.startswith(_PREFIX)}
-    last = bundle.with_settings({key: value for key, value in settings.items() if not key.startswith(_PREFIX)})
-    first = last.first_stage()
-    if first is None:
-        if own or first_stage is not None:
-            raise InputError(f"{last.name} has no first stage")
-        return [last], None
-    if first_stage is None:
-        shared = {key: settings[key] for key in BOTH_STAGES if key in settings}
-        return [last, Bundle.open(first.root, ["train.json"]).with_settings(shared | own)], None
-    given = Bundle.open(first_stage)
-    if own or given.name != first.name:
-        raise InputError(f"{first_stage}: the first stage must be a trained {first.name}, and takes no settings")
-    given.network()
-    return [last], given
+def _check_sides(split: "Split", hashes: Mapping[str, str], trained: Sequence["Bundle"]) -> None:
+    """No scan may be on two sides under different names, nor be known to the weights that the run builds on."""
+    earlier = list(split.training)
+    for side, cases in (("validation", split.validation), ("held-out", split.held_out)):
+        unseen = {hashes[case.name]: case.name for case in cases}
+        if copies := [case.name for case in earlier if hashes[case.name] in unseen]:
+            raise InputError(
+                f"case {copies[0]} is the same scan as the {side} case {unseen[hashes[copies[0]]]}; "
+                "give both one patient and fold, or leave one out"
+            )
+        earlier += cases
+    for bundle in trained:
+        if seen := sorted(unseen[scan] for scan in bundle.training_scans() if scan in unseen):
+            raise InputError(f"{bundle.root}: was trained on the held-out case {seen[0]}; train without it")
 
 
-def _prepare(
-    cases: Sequence[Case], stages: Sequence["Bundle"], store: Path, progress: bool
-) -> list[dict[str, "Prepared | None"]]:
-    """For each stage, its preprocessed scans by case name. A scan is read once for all stages."""
-    from medrot._threads import threads_shared
-    from medrot.training.store import Source, Store
+class _Run:
+    """Trains the stages on one split after another.
 
-    shelves, workers = [Store(store, stage) for stage in stages], count_workers(None, len(cases))
+    Attributes:
+        work: of the trainings still to come, by which they share the time that is left.
+    """
 
-    def job(case: Case) -> list["Prepared | None"]:
-        source = Source(case, stages[0])
-        return [shelf.prepare(source) for shelf in shelves]
+    def __init__(
+        self, task: Task, stages: Sequence["Bundle"], given: "Bundle | None", init: PathLike | None,
+        deadline: float | None, options: Mapping[str, Any],
+    ) -> None:  # fmt: skip
+        from medrot.inference import Bundle
+        from medrot.training.loop import Schedule
 
-    with threads_shared(workers):
-        done = run_cases(cases, job, "preparing", progress, workers, strict=True)[0]
-    return [{name: scans[index] for name, scans in done.items()} for index in range(len(stages))]
+        self.task, self.stages, self.given, self.deadline, self.options = task, stages, given, deadline, options
+        self.init = None if init is None else Bundle.open(init, ["train.json"])
+        self.schedules, self.work = [Schedule.of(stage.config) for stage in stages], list[int]()
+
+    def _starts(self, fold: int | None) -> list["Bundle"]:
+        """The weights that each stage starts from."""
+        from medrot.inference import Bundle
+
+        sources = of_fold(self.init, fold).stages()[: len(self.stages)] if self.init else []
+        return [of_fold(Bundle.open(source.root, ["train.json"]), fold) for source in sources]
+
+    def splits(self, folds: Sequence[int | None] | None, share: float) -> list["Split"]:
+        """Of these folds, or of all; checked for leaks."""
+        from medrot.training.folds import split, with_folds
+
+        burden, seed = self.task.burden() if share or folds is None else {}, self.schedules[0].seed
+        if folds is None:
+            self.task.cases = with_folds(self.task.cases, burden, seed)
+            folds = sorted({case.fold or 0 for case in self.task.cases})
+        splits = [split(self.task.cases, fold, share, burden, seed) for fold in folds]
+        for one in splits:
+            given = [of_fold(self.given, one.fold)] if self.given else []
+            _check_sides(one, self.task.hashes, given + self._starts(one.fold))
+        self.work = [schedule.epochs * schedule.steps_per_epoch for schedule in self.schedules[::-1]] * len(splits)
+        return splits
+
+    def plan(self, split: "Split", folder: Path) -> list[Any]:
+        """Check all that can be checked for each stage, first stage first."""
+        from medrot.training.run_folder import FIRST_STAGE, RunFolder
+
+        runs, starts = [], [*self._starts(split.fold), None, None]
+        for index, (stage, schedule) in enumerate(zip(self.stages, self.schedules, strict=True)):
+            parts = self.task.parts(index, stage, split, schedule.seed, schedule.batch_size)
+            place = folder / FIRST_STAGE if index else folder
+            runs.append(RunFolder(place, stage, parts, split, self.task.hashes, starts[index], **self.options))
+        return runs[::-1]
+
+    def train(self, runs: Sequence[Any], fold: int | None) -> None:
+        from medrot.training import processes
+        from medrot.training.run_folder import FIRST_STAGE, copy_bundle
+
+        if self.given and not processes.rank():
+            copy_bundle(of_fold(self.given, fold), runs[-1].folder / FIRST_STAGE)
+        for run in runs:
+            share = self.work[0] / sum(self.work)
+            run.train(self.task.progress, self.deadline and (self.deadline - time.perf_counter()) * share)
+            self.work.pop(0)
+
+    def cross_validate(self, share: float, folder: Path) -> dict[int, Path]:
+        """Gives each fold's bundle."""
+        from medrot.training import processes
+        from medrot.training.run_folder import write_ensemble
+
+        splits = self.splits(None, share)
+        places = {split.fold or 0: folder / f"fold_{split.fold}" for split in splits}
+        rows = {row["case"]: row | {"validates": ""} for row in self.task.rows(self.task.cases, folder)}
+        for split in splits:
+            for case in split.validation:
+                rows[case.name]["validates"] = f"{rows[case.name]['validates']} fold_{split.fold}".strip()
+        if all(case.patient == case.name for case in self.task.cases):
+            log.warning("each case is taken as a patient of its own; if some share one, say so in a patient column")
+        for number, (split, place) in enumerate(zip(splits, places.values(), strict=True)):
+            runs = self.plan(split, place)
+            if not processes.rank():
+                log.info("fold %d: %d cases train, %d validate, %d are held out", split.fold, *map(len, split[1:]))
+                if not number:
+                    write_csv(make_folder(place).parent / FOLD_TABLE, list(rows.values()))
+            self.train(runs, split.fold)
+            if not number and not processes.rank():
+                write_ensemble(folder, list(places.values()))
+        return places
 
 
-def _plan(
-    bundle: "Bundle", folder: Path, prepared: Mapping[str, "Prepared | None"], unseen: Mapping[str, str],
-    fold: int | None, device: str | None, progress: bool,
-) -> Callable[[], None]:  # fmt: skip
-    """Check all that can be checked for one stage. The result trains it."""
-    from medrot.inference.segmenter import choose_device
-    from medrot.training.loop import Training
-    from medrot.training.run_folder import RunFolder
-
-    scans = []
-    for name, scan in prepared.items():
-        if scan is None:
-            log.warning("%s: its label is empty, so %s has nothing to learn from it", name, bundle.name)
-        elif scan.scan_hash in unseen:
-            raise InputError(f"case {name} is the same scan as the held-out case {unseen[scan.scan_hash]}")
-        else:
-            scans.append(scan)
-    run = RunFolder(folder, bundle, value_hash([scan.file.stem for scan in scans]))
-    run.check_unchanged()
-    training = Training(bundle, scans, choose_device(device))
-    return partial(run.train, training, [scan.scan_hash for scan in scans], fold, progress)
+def _share(validation: float | None, cv: bool, fold: int | None, minutes: float | None) -> float:
+    if cv and fold is not None:
+        raise InputError("--cv trains every fold, and --fold only one; give one of the two")
+    if minutes is not None and not 0 < minutes < math.inf:
+        raise InputError(f"minutes must be above 0, got {minutes}")
+    if validation is not None and not 0 <= validation <= 0.5:
+        raise InputError(f"validation is the share of patients that validate, from 0 to 0.5; got {validation}")
+    return 0.25 * cv if validation is None else validation
 
 
 def train(
@@ -123,6 +164,10 @@ def train(
     out: PathLike,
     *,
     fold: int | None = None,
+    cv: bool = False,
+    validation: float | None = None,
+    minutes: float | None = None,
+    init: PathLike | None = None,
     resume: bool = False,
     recipe: str = "default",
     settings: Mapping[str, Any] | None = None,
@@ -130,14 +175,21 @@ def train(
     store: PathLike | None = None,
     label_map: str | Mapping[Any, Any] | None = None,
     device: str | None = None,
+    precision: str = "auto",
     progress: bool = True,
 ) -> Trained:
-    """Train a bundle's recipe from scratch on a cohort. ``out`` becomes a bundle.
+    """Train a bundle's recipe on a cohort. ``out`` becomes a bundle. Under ``torchrun`` the processes train together.
 
     A cascade's first stage is trained too, on the same cases, into ``out/first_stage``.
 
     Args:
         fold: leave this fold of the table out of both stages, and score it into ``out/held_out``.
+        cv: do so for every fold: the table's, or else four that are grouped by patient and stratified.
+            ``out`` becomes their ensemble.
+        validation: the share of the training patients on whom the checkpoint is chosen: by default a quarter with
+            ``cv``, and otherwise none, so that the last weights are kept.
+        minutes: shorten the trainings, if need be, to end within this time.
+        init: a trained bundle whose weights to start from. A head for other labels is replaced.
         resume: go on from the last finished epoch in ``out``, if there is one.
         recipe: "default", or "paper" where the bundle has one. Several are laid over each other, as "paper+z".
         settings: config values to replace, as ``{"epochs": 10, "network_def.hybrid": False}``.
@@ -145,49 +197,45 @@ def train(
         store: a folder in which to keep the preprocessed scans for later runs. By default they are deleted at the
             end, unless ``cohort`` is a table that ``prepare`` wrote, whose store is then used.
         label_map: the bundle's label for each of your values or structure names; see ``medrot.io.load_label``.
+        precision: "auto", "float32", "bfloat16" or "float16".
     """
-    cases, held_out = read_cohort(cohort, needs=("image", "label")), list[Case]()
-    for case in cases:
-        assert case.image and case.label
-        ScanFile(case.image, case.series)
-        check_label(case.label)
-    if fold is not None:
-        cases, held_out = split_fold(cases, fold)
-        if not cases:
-            raise InputError(f"{cohort}: every case is in fold {fold}, which leaves none to train on")
-    folder = Path(out)
-    _check_output(folder, resume)
+    share, folder = _share(validation, cv, fold, minutes), Path(out)
+    deadline = minutes and time.perf_counter() + 60 * minutes
+    if isinstance(bundle, str | Path):
+        find_bundle(bundle)
+    task = MaskTask(cohort, label_map, progress)
+    if fold is not None and not split_fold(task.cases, fold)[0]:
+        raise InputError(f"{cohort}: every case is in fold {fold}, which leaves none to train on")
+    _check_output(folder, resume, cv)
 
-    from medrot.inference import Bundle
-    from medrot.training.run_folder import FIRST_STAGE, copy_bundle
-    from medrot.training.store import Source, is_prepared
+    with collector_paused():
+        from medrot.inference import Bundle
+        from medrot.inference.segmenter import choose_device
+        from medrot.training import processes
+        from medrot.training.store import is_prepared
 
+    chosen = choose_device(device)
     stages, given = open_stages(bundle, recipe, settings or {}, first_stage)
-    cases, held_out = (with_label_map(part, label_map, stages[0].config["label_values"]) for part in (cases, held_out))
-    unseen = {Source(case, stages[0]).scan_hash(): case.name for case in held_out}
-    if given and (seen := sorted(unseen[scan] for scan in given.training_scans() if scan in unseen)):
-        raise InputError(
-            f"{first_stage}: was trained on the held-out case {seen[0]}; leave the first stage out to train one"
-        )
-    own_store = make_folder(folder) / _OWN_STORE
-    store = store or (Path(cohort).parent if is_prepared(Path(cohort).parent) else own_store)
-    try:
-        prepared = _prepare(cases, stages, Path(store), progress)
-        steps = [
-            _plan(stage, place, scans, unseen, fold, device, progress)
-            for stage, scans, place in zip(stages, prepared, (folder, folder / FIRST_STAGE), strict=False)
-        ]
-        if given:
-            copy_bundle(given, folder / FIRST_STAGE)
-        for step in reversed(steps):
-            step()
-    finally:  # the run may be passed on, and these are patients' images
-        shutil.rmtree(own_store, ignore_errors=True)
-    log.info("trained: use it with --bundle %s", folder)
-    if fold is None:
+    run = _Run(task, stages, given, init, deadline, {"device": chosen, "precision": precision})
+    store = store or (Path(cohort).parent if is_prepared(Path(cohort).parent) else folder / _OWN_STORE)
+    with processes.together(chosen):
+        processes.wait()  # until all have checked the folder
+        first = not processes.rank()
+        try:
+            make_folder(folder)
+            task.prepare(stages, fold, Path(store))
+            if cv:
+                places = run.cross_validate(share, folder)
+            else:
+                run.train(run.plan(run.splits([fold], share)[0], folder), fold)
+                places = {} if fold is None else {fold: folder}
+            processes.wait()
+        finally:  # the run may be passed on, and these are patients' images
+            if first:
+                shutil.rmtree(folder / _OWN_STORE, ignore_errors=True)
+    if first:
+        log.info("trained: use it with --bundle %s", folder)
+    if not (first and places):
         return Trained(folder, None)
-    scores = score_bundle(
-        cohort, Bundle.open(folder, ["train.json"]), folder / "held_out",
-        fold=fold, label_map=label_map, device=device, overwrite=True, progress=progress,
-    )  # fmt: skip
-    return Trained(folder, scores)
+    bundles = {number: Bundle.open(place, ["train.json"]) for number, place in places.items()}
+    return Trained(folder, task.score(folder / FOLD_TABLE if cv else Path(cohort), bundles, folder / HELD_OUT, device))

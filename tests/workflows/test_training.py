@@ -134,9 +134,8 @@ def test_the_paper_recipe_trains_table_5_on_equalized_lesion_slices(trained, coh
     HybridUNet().load_state_dict(torch.load(run.folder / "models/model.pt"))
     assert run.held_out.summary["regions"]["liver"]["dice_mean"] > 0.9
     bundle = Bundle.open(run.folder, ["train.json"])
-    samples = loop.Training(
-        bundle, [store.Store(tmp_path / "store", bundle).prepare(store.Source(read_cohort(table)[1], bundle))], "cpu"
-    ).samples
+    scan = store.Store(tmp_path / "store", bundle).prepare(store.Source(read_cohort(table)[1], bundle))
+    samples = bundle.build("sampler")[0].samples([scan], 0, 2)
     for sample in (samples[index] for index in range(20)):
         image = sample["image"]
         assert image.shape == (1, 256, 256) and sample["label"].any() and (image == 0).float().mean() > 0.9
