@@ -11,19 +11,32 @@ if TYPE_CHECKING:
     from medrot.workflows.comparison import compare
     from medrot.workflows.curves import curve
     from medrot.workflows.evaluation import evaluate
+    from medrot.workflows.growth import predict_growth
     from medrot.workflows.inspection import inspect
     from medrot.workflows.preparation import prepare
     from medrot.workflows.segmentation import segment
+    from medrot.workflows.tracking import track
     from medrot.workflows.training import train
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "compare", "curve", "evaluate", "inspect", "prepare", "segment", "train"]
+__all__ = [
+    "InputError",
+    "compare",
+    "curve",
+    "evaluate",
+    "inspect",
+    "predict_growth",
+    "prepare",
+    "segment",
+    "track",
+    "train",
+]
 
 _WORKFLOWS = {
     "compare": "comparison", "evaluate": "evaluation", "inspect": "inspection", "prepare": "preparation",
-    "segment": "segmentation", "train": "training", "curve": "curves",
+    "segment": "segmentation", "train": "training", "curve": "curves", "track": "tracking", "predict_growth": "growth",
 }  # fmt: skip
-_PACKAGES = ("inference", "io", "metrics", "networks", "report", "training", "transforms", "workflows")
+_PACKAGES = ("inference", "io", "lesions", "metrics", "networks", "report", "training", "transforms", "workflows")
 
 
 def __getattr__(name: str) -> Any:

@@ -22,6 +22,14 @@ def _run(command: str, options: dict) -> list[str]:
     if command == "curve":
         log.info("%s", medrot.curve(**options).table())
         return []
+    if command == "track":
+        tracked = medrot.track(**options)
+        log.info("%s", tracked.table())
+        return list(tracked.errors)
+    if command == "predict-growth":
+        options.pop("progress")
+        medrot.predict_growth(**options)
+        return []
     if command == "segment":
         return [result.case for result in medrot.segment(**options) if result.error]
     if command == "prepare":

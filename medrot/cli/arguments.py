@@ -71,6 +71,8 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "Train a bundle's recipe on a cohort.", "becomes the trained bundle")
     evaluate = command("evaluate", "Score masks against references.", "gets cases.csv, summary.json and report.html")
     compare = command("compare", "Paired differences of two evaluations: A minus B.", "gets comparison.csv and .html")
+    track = command("track", "Follow lesions over time, with RECIST 1.1.", "gets three tables and report.html")
+    growth = command("predict-growth", "Predict which lesions will grow.", "gets predictions.csv")
     curve = command("curve", "Hybrid against classic layers, by training-set size.", "gets curve.csv and curve.png")
     for side in "ab":
         compare.add_argument(side, metavar=side.upper(), help="a folder that `medrot evaluate` wrote")
@@ -78,7 +80,7 @@ def build_parser() -> argparse.ArgumentParser:
     bundles = "liver_lesion, liver_mask, kidney_rescap, or a bundle's folder"
     segment.add_argument("--bundle", required=True, action="append", help=f"{bundles}; repeat it for an ensemble")
     for sub in (prepare, train):
-        sub.add_argument("--bundle", required=True, help=bundles)
+        sub.add_argument("--bundle", required=True, help=f"mcrc_growth, {bundles}" if sub is train else bundles)
         sub.add_argument("cohort", metavar="COHORT", help="a CSV table with the columns case, patient, image, label")
         sub.add_argument(
             "--recipe", default="default", help="default, paper, or others that the bundle has, as paper+z"
@@ -91,7 +93,7 @@ def build_parser() -> argparse.ArgumentParser:
             metavar="KEY=VALUE",
             help="as epochs=10; repeatable",
         )
-    for sub in (segment, train, curve):
+    for sub in (segment, train, track, growth, curve):
         sub.add_argument("--device", help="cpu, cuda, cuda:1, mps, ... (default: cuda if there is one)")
     for sub in (train, curve):
         sub.add_argument(
@@ -102,12 +104,12 @@ def build_parser() -> argparse.ArgumentParser:
         sub.add_argument("--shard", metavar="I/N", help="this job's share, of N jobs; I counts from 0 or from 1")
     for sub in (inspect, segment, prepare):
         sub.add_argument("--series", help="which of several DICOM volumes: a number, UID, description, or key as 3b")
-    for sub in (inspect, prepare, train, evaluate):
+    for sub in (inspect, prepare, train, evaluate, track):
         sub.add_argument(
             "--label-map", action=_Join, metavar="NAME=LABEL",
             help="the label for a structure name or value of your references, as 'GTV*=2'; '*=0' leaves the rest out",
         )  # fmt: skip
-    for sub in (inspect, prepare, evaluate):
+    for sub in (inspect, prepare, evaluate, track):
         sub.add_argument("--workers", type=int, metavar="N", help="scans at a time (default: one per core, up to 8)")
     prepare.add_argument("--overwrite", action="store_true", help="replace what was prepared with other settings")
 
@@ -158,6 +160,16 @@ def build_parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--no-report", dest="report", action="store_false", help="write no report.html")
     for sub in (evaluate, compare):
         sub.add_argument("--seed", type=int, default=0, help="of the bootstrap (default: 0)")
+
+    track.add_argument("cohort", metavar="COHORT", help="a table with the columns case, patient, date, image, label")
+    track.add_argument("--bundle", default="liver_lesion", help="for scans without a label (default: liver_lesion)")
+    track.add_argument(
+        "--new-mm", type=float, default=5, metavar="MM", help="a smaller new lesion is equivocal (default: 5)"
+    )
+    track.add_argument("--overwrite", action="store_true", help="segment and match anew, and drop your corrections")
+    growth.add_argument("pairs", metavar="PAIRS", help="the pairs.csv that `medrot track` wrote")
+    growth.add_argument("--bundle", required=True, help="a run of `medrot train PAIRS --bundle mcrc_growth`")
+    growth.add_argument("--fold", type=int, metavar="K", help="only this fold of the table")
 
     curve.add_argument("data", metavar="DATA", help="an .npz file, or a folder with a folder of pictures per class")
     curve.add_argument("--sizes", type=_numbers, metavar="N,N", help="training pictures (default: 128, 256, ..., all)")

@@ -16,7 +16,7 @@ from monai.utils import ensure_tuple
 
 from medrot.errors import InputError
 from medrot.io.bundles import SHIPPED as SHIPPED
-from medrot.io.bundles import find_bundle, first_stage_folder
+from medrot.io.bundles import find_bundle, first_stage_folder, task_of
 from medrot.io.files import PathLike, file_hash, read_json, value_hash
 
 FORMAT = 1
@@ -56,6 +56,10 @@ class Bundle:
     @property
     def name(self) -> str:
         return str(self.metadata["name"])
+
+    @property
+    def task(self) -> str:
+        return task_of(self.metadata)
 
     @property
     def labels(self) -> dict[int, str]:

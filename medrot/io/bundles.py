@@ -1,6 +1,8 @@
 """Where bundles are."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from medrot.errors import InputError
 from medrot.io.files import PathLike
@@ -26,6 +28,11 @@ def find_bundle(name: PathLike) -> Path:
             f"{name}: not a bundle; give one of {', '.join(shipped)}, or the folder that `medrot train` wrote"
         )
     return path
+
+
+def task_of(metadata: Mapping[str, Any]) -> str:
+    """Either "segmentation" or "growth"."""
+    return metadata.get("medrot_task", "segmentation")
 
 
 def first_stage_folder(root: PathLike, name: str) -> Path:

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from medrot.errors import InputError
 from medrot.io.files import PathLike, atomic, existing_file, make_folder, write_csv
@@ -15,7 +15,7 @@ from medrot.io.tables import SPREADSHEETS, read_table
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 #: In the table that `medrot prepare` writes, these name the files that ``image`` and ``label`` were made from.
 ORIGINALS = {"image": "prepared_from_image", "label": "prepared_from_label"}
-_COLUMNS = ("case", "patient", "image", "label", "fold", "label_map")
+_COLUMNS = ("case", "patient", "image", "label", "fold", "label_map", "date", "mask")
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,16 @@ class Case:
     label_map: LabelMap | None = field(default=None, hash=False)
 
 
+C = TypeVar("C", bound=Case)
+
+
 def is_table(path: Path) -> bool:
     """By its name. A workbook counts, so that reading it can say how to save it."""
     return path.suffix.lower() in TABLE_SUFFIXES + SPREADSHEETS and not path.is_dir()
 
 
-def _case(row: dict[str, str], folder: Path, needs: Sequence[str]) -> Case:
+def row_case(row: dict[str, str], folder: Path, needs: Sequence[str]) -> Case:
+    """One row of a table in ``folder``."""
     row |= {column: row[original] for column, original in ORIGINALS.items() if original in row}
     for column in ("case", *needs):
         if not row.get(column):
@@ -71,11 +75,16 @@ def read_cohort(path: PathLike, needs: Sequence[str] = ("image",)) -> list[Case]
     Args:
         needs: the columns that every row must fill, besides ``case``.
     """
+    return read_cases(path, lambda row, folder: row_case(row, folder, needs))
+
+
+def read_cases(path: PathLike, make: Callable[[dict[str, str], Path], C]) -> list[C]:
+    """A table with a row per case, given what to ``make`` of each row and the table's folder."""
     table = existing_file(path)
-    cases: dict[str, Case] = {}
+    cases: dict[str, C] = {}
     for line, row in read_table(table, ("image", "label"), _COLUMNS):
         try:
-            case = _case(row, table.parent, needs)
+            case = make(row, table.parent)
             if cases.setdefault(case.name.casefold(), case) is not case:
                 raise InputError(f"case {case.name!r} appears twice")
         except InputError as error:
@@ -125,7 +134,7 @@ def write_cohort(path: Path, cases: Sequence[Case], overwrite: bool = False) -> 
             raise InputError(f"{path}: exists, and is another table; choose another name, or give --overwrite")
 
 
-def split_fold(cases: Sequence[Case], fold: int) -> tuple[list[Case], list[Case]]:
+def split_fold(cases: Sequence[C], fold: int) -> tuple[list[C], list[C]]:
     """The cases outside ``fold`` and those in it. No patient may be on both sides."""
     if unassigned := [case.name for case in cases if case.fold is None]:
         raise InputError(f"fold {fold} was asked for, but the cohort table gives no fold for case {unassigned[0]}")

@@ -144,3 +144,15 @@ def load_label_for(case: Case, like: Volume | None, labels: Mapping[Any, str] | 
             assign(label.names, by_name(labels), f"the bundle ({', '.join(labels.values())})")
         return load_label(case.label, like, by_name(labels))
     return label
+
+
+def load_known_label(case: Case, scan: Volume, labels: Mapping[Any, str], user: str) -> Volume:
+    """A case's label in RAS order. It may hold only the values of ``labels``, which are all that ``user`` knows."""
+    label = load_label_for(case, scan, labels).canonical()
+    if unknown := sorted(set(label_counts(label.array)) - {int(value) for value in labels}):
+        known = ", ".join(f"{value} ({name})" for value, name in labels.items())
+        raise InputError(
+            f"{case.label}: holds the value {unknown[0]}, but {user} knows only 0, {known}; "
+            "say what each value is with --label-map"
+        )
+    return label

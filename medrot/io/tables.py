@@ -12,10 +12,18 @@ SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 _MAX_BYTES = 64 << 20
 
 
+def yes_or_no(cell: str, column: str) -> bool:
+    """An empty cell is no."""
+    word = re.sub(r"[.,]0+$", "", cell.lower())
+    if word not in ("1", "yes", "y", "true", "x", "0", "no", "n", "false", ""):
+        raise InputError(f"{column} must be yes or no, or 1 or 0; got {cell!r}")
+    return word in ("1", "yes", "y", "true", "x")
+
+
 def _as_header(cells: list[str]) -> list[str]:
     """Column names in lower case. "Patient ID" is the patient too: ignoring it would hide a leak between folds."""
     names = [re.sub(r"^label[ -]?map$", "label_map", cell.lower()) for cell in cells]
-    short = [re.sub(r"^(case|patient)[ _-]?id$", r"\1", name) for name in names]
+    short = [re.sub(r"^(case|patient)[ _-]?id$|^(?:scan|study|exam)[ _-]?(date)$", r"\1\2", name) for name in names]
     return [name if plain in names else plain for name, plain in zip(names, short, strict=True)]
 
 

@@ -92,6 +92,13 @@ class Predictions:
         return {key: np.concatenate([part[key] for part in parts]) for key in FIGURES}
 
 
+def roc_curve(labels: ArrayLike, scores: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The rates of false and of true positives, as the threshold falls past each score."""
+    ranks = np.unique(-np.asarray(scores), return_inverse=True)[1]
+    false, true = (np.r_[0, np.bincount(ranks, np.asarray(labels) == label).cumsum()] for label in (0, 1))
+    return false / max(false[-1], 1), true / max(true[-1], 1)
+
+
 def _auc_limits(auc: float, positives: int, negatives: int, level: float) -> tuple[float, float]:
     """Newcombe's score interval, which unlike a bootstrap keeps its width when the classes happen not to overlap."""
     more = (positives + negatives) / 2 - 1

@@ -10,40 +10,58 @@ from medrot.metrics.runs import Runs
 LEAST_IOU = 0.1
 
 
-def axial_diameters(mask: Runs, steps_mm: np.ndarray, axial: int) -> np.ndarray:
-    """Each component's longest diameter within one slice: from centre to centre, plus a pixel's width.
+def outline_points(
+    mask: Runs, steps_mm: np.ndarray, axial: int, ends_only: bool = True
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The surface's voxels by outline (component x slices + slice), as complex mm in the slice; and a pixel's width.
 
     Args:
         steps_mm: (3, 3), the move that a step along each axis makes.
         axial: the axis that numbers the slices.
+        ends_only: of each row, since only those can be farthest apart.
     """
     plane, indices = [axis for axis in range(3) if axis != axial], mask.indices(mask.surface)
     outlines = mask.component_of(mask.surface).astype(np.int64) * mask.shape[axial] + indices[:, axial]
     order = np.argsort(outlines, kind="stable")
     outlines, pixels = outlines[order], indices[order][:, plane]
-    inner = (outlines[2:] == outlines[:-2]) & (pixels[2:, 0] == pixels[:-2, 0])  # only a row's ends can be farthest
-    ends = np.flatnonzero(np.r_[True, ~inner, True][: len(outlines)])
-    outlines, pixels = outlines[ends], np.ascontiguousarray(pixels[ends], float)
-    lesions, gram = outlines // mask.shape[axial], steps_mm[plane] @ steps_mm[plane].T
-    points = (pixels @ np.linalg.cholesky(gram)).view(complex)[:, 0]
+    inner = (outlines[2:] == outlines[:-2]) & (pixels[2:, 0] == pixels[:-2, 0]) & ends_only
+    ends, gram = np.flatnonzero(np.r_[True, ~inner, True][: len(outlines)]), steps_mm[plane] @ steps_mm[plane].T
+    points = (np.ascontiguousarray(pixels[ends], float) @ np.linalg.cholesky(gram)).view(complex)[:, 0]
+    return outlines[ends], points, float(np.linalg.det(gram) ** 0.25)
+
+
+def longest_chords(outlines: np.ndarray, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each group of outlines, numbered in order from 0, the longest step between two points of one outline."""
+    longest, chords = np.zeros(groups[-1] + 1), np.zeros(groups[-1] + 1, complex)
+
+    def offer(owners: np.ndarray, steps: np.ndarray) -> None:
+        np.maximum.at(longest, owners, lengths := abs(steps))
+        best = lengths == longest[owners]
+        chords[owners[best]] = steps[best]
 
     # A sweep from each outline's outermost point gives a lower bound, which rules out the points near its middle.
     starts = np.flatnonzero(np.diff(outlines, prepend=-1))
-    sizes, longest = np.diff(starts, append=len(points)), np.zeros(lesions[-1] + 1)
+    sizes = np.diff(starts, append=len(points))
     radii = abs(points - np.repeat(np.add.reduceat(points, starts) / sizes, sizes))
     reach = np.repeat(np.maximum.reduceat(radii, starts), sizes)
     outermost = np.maximum.reduceat(np.where(radii == reach, np.arange(len(points)), 0), starts)
-    np.maximum.at(longest, lesions, abs(points - np.repeat(points[outermost], sizes)))
-    kept = radii + reach > longest[lesions]
-    outlines, points, lesions = np.append(outlines[kept], -1), points[kept], lesions[kept]
+    offer(groups, points - np.repeat(points[outermost], sizes))
+    kept = radii + reach > longest[groups]
+    outlines, points, groups = np.append(outlines[kept], -1), points[kept], groups[kept]
 
     active = np.arange(len(points))
     for gap in itertools.count(1):  # all pairs of one outline, for all outlines at once
         active = active[outlines[active] == outlines[active + gap]]
         if not len(active):
             break
-        np.maximum.at(longest, lesions[active], abs(points[active + gap] - points[active]))
-    return (longest + np.linalg.det(gram) ** 0.25).round(4)
+        offer(groups[active], points[active + gap] - points[active])
+    return chords
+
+
+def axial_diameters(mask: Runs, steps_mm: np.ndarray, axial: int) -> np.ndarray:
+    """Each component's longest diameter within one slice: from centre to centre, plus a pixel's width."""
+    outlines, points, pixel = outline_points(mask, steps_mm, axial)
+    return (abs(longest_chords(outlines, points, outlines // mask.shape[axial])) + pixel).round(4)
 
 
 def _one_to_one(refs: np.ndarray, preds: np.ndarray, ious: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ class _Head(nn.Module):
     """The last step: a plain convolution of ``_joined(skip, coarse)``.
 
     With so few filters a CPU's vectors would run mostly empty, and this would be the network's slowest layer.
-    So channels are mixed first, each input at its own size, into a map per tap; those are then shifted and summed.
+    So the four pixels over each coarse one are computed as four times the filters, at the coarse size.
     """
 
     def __init__(self, in_channels: int, out_channels: int, kernel_size: int) -> None:
@@ -37,10 +37,12 @@ class _Head(nn.Module):
         weight, bias, size = self.conv.weight, self.conv.bias, self.conv.kernel_size[0]
         if bias is None or weight.shape[0] > 3 or not skip.is_cpu:
             return self.conv(_joined(skip, coarse))
-        mix = weight.flip(2, 3).permute(0, 2, 3, 1).flatten(0, 2).expand(skip.shape[0], -1, -1)
-        low = torch.bmm(mix[:, :, skip.shape[1] :], coarse.flatten(2)).unflatten(2, coarse.shape[2:])
-        taps = torch.bmm(mix[:, :, : skip.shape[1]], skip.flatten(2)) + F.interpolate(low, scale_factor=2.0).flatten(2)
-        return F.fold(taps, skip.shape[2:], size, padding=size // 2) + bias[:, None, None]
+        shifted = [F.pad(weight, [n % 2, 1 - n % 2, n // 2, 1 - n // 2]) for n in range(4)]
+        phases = torch.stack(shifted, 1).flatten(0, 1)
+        reach, fine = size // 2, skip.shape[1]
+        summed = F.avg_pool2d(F.pad(phases[:, fine:], [reach % 2] * 4), 2) * 4
+        maps = F.conv2d(skip, phases[:, :fine], bias.repeat_interleave(4), 2, reach)
+        return F.pixel_shuffle((maps + F.conv2d(coarse, summed, None, 1, (reach + 1) // 2)).contiguous(), 2)
 
 
 class HybridUNet(nn.Module):

@@ -1,7 +1,5 @@
 """Where a prediction is right and wrong, drawn on the CT."""
 
-import base64
-import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,7 +9,7 @@ from PIL import Image
 
 from medrot.io.volume import Volume, bounding_box, select_labels
 from medrot.metrics.scorer import Pair
-from medrot.report.overlay import WINDOW_HU, outline
+from medrot.report.overlay import WINDOW_HU, data_url, outline
 
 #: By code: 1 for the prediction alone, 2 for the reference alone, 3 for both.
 COLOURS = {"false positive": (60, 160, 255), "false negative": (255, 70, 30), "true positive": (0, 200, 130)}
@@ -83,8 +81,6 @@ class Picture(NamedTuple):
     def of(cls, case: str, slices: Sequence[ErrorSlice], scan: Volume | None, note: str = "") -> "Picture":
         panels = []
         for reason, codes in slices:
-            draw_errors(codes, scan).save(stream := io.BytesIO(), "JPEG", quality=88, subsampling=0)
             level = apply_affine(codes.affine, (np.array(codes.array.shape) - 1) / 2)[2]
-            data = base64.b64encode(stream.getvalue()).decode()
-            panels.append((f"z = {round(level)} mm: {reason}", f"data:image/jpeg;base64,{data}"))
+            panels.append((f"z = {round(level)} mm: {reason}", data_url(draw_errors(codes, scan))))
         return cls(case, panels, note)

@@ -1,5 +1,7 @@
 """A sheet of axial slices with a mask's outlines."""
 
+import base64
+import io
 from collections.abc import Mapping
 
 import numpy as np
@@ -25,6 +27,12 @@ def _choose_slices(mask: np.ndarray, spacing_mm: float) -> list[int]:
             areas[np.abs(first + np.arange(len(areas)) - chosen[-1]) * spacing_mm < 10] = 0
     spread = np.linspace(first, last, 2 * (_PANELS - len(chosen)) + 1)[1::2]
     return sorted({*chosen, *np.rint(spread).astype(int).tolist()}, reverse=True)
+
+
+def data_url(image: Image.Image, kind: str = "JPEG") -> str:
+    """For a page that needs no other file."""
+    image.save(stream := io.BytesIO(), kind, quality=88, subsampling=0)
+    return f"data:image/{kind.lower()};base64,{base64.b64encode(stream.getvalue()).decode()}"
 
 
 def outline(labels: np.ndarray) -> np.ndarray:

@@ -19,7 +19,8 @@ _PLOTTED = {"dice": "Dice", "surface_dice": "Surface Dice", "mean_sd_mm": "Mean 
 _MOST_ROWS = 100
 
 
-def _write(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fill a template. Users' text stays text."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("medrot.report"), autoescape=True, undefined=jinja2.StrictUndefined,
         trim_blocks=True, lstrip_blocks=True,
@@ -55,7 +56,7 @@ def write_evaluation_page(
             "lesions": "lesions" in scores and tables.lesion_table(scores["lesions"]),
             "pictures": [(picture, by_case[picture.case]) for picture in pictures.get(name, ())],
         })  # fmt: skip
-    _write(
+    write_page(
         path, "evaluation.html", summary=summary, results=tables.results_tables(summary), regions=regions,
         colours=COLOURS, ungrouped=all(row["patient"] == row["case"] for row in rows),
         unpredicted=sorted({row["case"] for row in rows if row["status"] == "no_prediction"}),
@@ -68,4 +69,4 @@ def write_comparison_page(path: Path, rows: _Rows, record: Mapping[str, Any]) ->
         [name, *(", ".join(str(side[status]) for side in sides) for status in tables.FAILURES)]
         for name, sides in record["statuses"].items()
     ]
-    _write(path, "comparison.html", record=record, differences=tables.comparison_table(rows), failures=failures)
+    write_page(path, "comparison.html", record=record, differences=tables.comparison_table(rows), failures=failures)

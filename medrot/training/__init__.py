@@ -4,6 +4,7 @@ from medrot.training.augmentation import RandDecoyd, RandIntensityd, RandLesiond
 from medrot.training.losses import NestedDiceCELoss, PaperDiceLoss, PaperFocalLoss
 from medrot.training.metrics import RegionHandler, RegionMetric, ScoresHandler
 from medrot.training.muon import ConvMuon
+from medrot.training.painting import RandTumoursd
 from medrot.training.pictures import RandTurnd
 from medrot.training.sampling import SliceSampler
 from medrot.training.slab_sampling import SlabSampler
@@ -18,6 +19,7 @@ __all__ = [
     "RandLesiond",
     "RandMaskWarpd",
     "RandPatchd",
+    "RandTumoursd",
     "RandTurnd",
     "RegionHandler",
     "RegionMetric",

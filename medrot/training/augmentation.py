@@ -63,6 +63,7 @@ class RandIntensityd(_Random):
         gain, shift, noise: the range of a factor, the largest offset, and the largest standard deviation.
         gamma: for an image scaled to 0..1, the range of an exponent. It moves the soft tissues' level, as
             contrast agent does. The result is then clipped to 0..1 again, and air stays 0.
+        ceiling: the range from which that upper limit is drawn, if it is not 1.
     """
 
     def __init__(
@@ -72,7 +73,9 @@ class RandIntensityd(_Random):
         shift: float = 0,
         noise: float = 0,
         gamma: Sequence[float] | None = None,
+        ceiling: Sequence[float] | None = None,
     ) -> None:
+        self.ceiling = ceiling
         self.channels, self.gain, self.shift, self.noise, self.gamma = channels, gain, shift, noise, gamma
 
     def __call__(self, data: Data) -> Data:
@@ -85,7 +88,7 @@ class RandIntensityd(_Random):
         if self.noise and self.R.rand() < 0.5:
             ct.add_(self._normal(*ct.shape), alpha=self.R.uniform(0, self.noise))
         if tissue is not None:
-            ct.clamp_(0, 1).mul_(tissue)
+            ct.clamp_(0, self._log_uniform(self.ceiling) if self.ceiling else 1).mul_(tissue)
         return {**data, "image": image}
 
 

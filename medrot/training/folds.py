@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from medrot.errors import InputError
-from medrot.io.cohort import Case, split_fold
+from medrot.io.cohort import C, Case, split_fold
 
 FOLDS = 4
-C = TypeVar("C", bound=Case)
 
 
 class Split(NamedTuple):
@@ -61,7 +60,7 @@ def split(cases: Sequence[Case], fold: int | None, share: float, burden: Mapping
     if share and count < 1:
         raise InputError("one patient cannot both train and validate; add patients, or give --validation 0")
     places = ((np.arange(count) + random.random()) * len(patients) / max(count, 1)).astype(int).tolist()
-    if places and not any(burden[case.name] for own in patients[1:] for case in own):
+    if places and not any(burden[case.name] > 0 for own in patients[1:] for case in own):
         places[0] = max(places[0], 1)  # the only patient with disease is needed for training
     chosen = {case.name for place in places for case in patients[place]}
     training, validation = ([case for case in rest if (case.name in chosen) == side] for side in (False, True))

@@ -101,7 +101,9 @@ class Training:
         if schedule.batch_size < processes.count():
             raise InputError(f"the {processes.count()} processes share each batch, so batch_size cannot be less")
         try:
-            batch = default_collate([samples[index] for index in range(min(schedule.batch_size // processes.count(), 2))])
+            batch = default_collate(
+                [samples[index] for index in range(min(schedule.batch_size // processes.count(), 2))]
+            )
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
                 loss(deepcopy(network)(batch["image"].to(device)), batch["label"].to(device))
         except (RuntimeError, ValueError, TypeError, AssertionError) as error:

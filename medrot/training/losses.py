@@ -7,14 +7,15 @@ from torch import Tensor
 
 
 class NestedDiceCELoss(DiceLoss):
-    """Cross-entropy, plus the batch's Dice loss on what is scored: the organ with its lesions, and the lesions.
+    """Cross-entropy, plus a Dice loss on what is scored: the organ with its lesions, and the lesions.
 
     Args:
         weight: of each of these regions.
+        batch: False scores each sample on its own, so that a small lesion counts as much as a large one.
     """
 
-    def __init__(self, weight: Sequence[float] | None = None, smooth: float = 100) -> None:
-        super().__init__(squared_pred=True, batch=True, smooth_nr=smooth, smooth_dr=smooth, weight=weight)
+    def __init__(self, weight: Sequence[float] | None = None, smooth: float = 100, batch: bool = True) -> None:
+        super().__init__(squared_pred=True, batch=batch, smooth_nr=smooth, smooth_dr=smooth, weight=weight)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         logs, inward = input.log_softmax(1), input.new_ones(input.shape[1], input.shape[1]).triu()[1:]

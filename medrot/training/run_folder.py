@@ -1,5 +1,6 @@
 """A training run's folder, which is a bundle."""
 
+import math
 import platform
 import shutil
 from collections.abc import Mapping, Sequence
@@ -28,8 +29,8 @@ FIRST_STAGE, CHECKPOINT, CURVES = "first_stage", Path("models/checkpoint.pt"), "
 ARGUMENTS = {
     "bundle_root": ".", "image": None, "liver_mask": None, "cohort": None, "output_dir": "out", "fold": None,
     "device": None, "overwrite": False, "resume": False, "store": None, "series": None, "format": "nifti",
-    "label_map": None, "ensemble": None, "shard": None, "cv": False, "validation": None, "minutes": None, "init": None,
-    "precision": "auto",
+    "label_map": None, "ensemble": None, "pairs": None, "shard": None, "cv": False, "validation": None,
+    "minutes": None, "init": None, "precision": "auto",
 }  # fmt: skip
 
 _PACKAGES = ("monai", "torch", "pytorch-ignite", "numpy", "numba", "scipy")
@@ -57,7 +58,7 @@ class Parts(NamedTuple):
     Attributes:
         data: identifies the samples' sources, in order.
         facts: for the record.
-        pictures: for a recipe with ``pretraining``, the samples of its autoencoder.
+        pictures: for a recipe with an ``autoencoder``, the samples that pretrain it.
     """
 
     samples: Dataset
@@ -89,9 +90,17 @@ class RunFolder:
         self._check_unchanged()
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(schedule.seed)
-            network, loss, optimizer = bundle.build("network_def", "loss", "optimizer")
+            further = [key for key in ("autoencoder",) if key in bundle.config]
+            network, loss, optimizer, *autoencoder = bundle.build("network_def", "loss", "optimizer", *further)
         if start:
             start_from(start, bundle, network)
+        self.pretraining = None
+        if autoencoder and parts.pictures and not start and (share := bundle.config["pretraining_share"]) > 0:
+            self.pretraining = Training(
+                f"{bundle.name}'s autoencoder", autoencoder[0], torch.nn.MSELoss(),
+                torch.optim.Adam(autoencoder[0].parameters(), bundle.config["learning_rate"]), parts.pictures,
+                schedule._replace(epochs=math.ceil(share * schedule.epochs)), device, precision,
+            )  # fmt: skip
         self.training = Training(
             bundle.name, network, loss, optimizer, parts.samples, schedule, device, precision, parts.validate
         )
@@ -107,6 +116,7 @@ class RunFolder:
             return
         before, now = _recipe(Bundle.open(self.folder, ["train.json"])), _recipe(self.bundle)
         record: dict[str, Any] = {"validation_scans": [], "init": None, **read_json(self.folder / RECORD)}
+        self.record |= {key: record[key] for key in ("pretraining_losses",) if key in record}
         free = {"epochs", *ARGUMENTS, *["learning_rate"] * record.get("diverged", False)}
         changed = [f"another {key}" for key in before | now if key not in free and before.get(key) != now.get(key)]
         changed += [what for key, what in _FIXED.items() if record[key] != self.record[key]]
@@ -146,6 +156,11 @@ class RunFolder:
             )
             write_json(self.folder / RECORD, self.record)
         try:
+            if self.pretraining and not (self.folder / CHECKPOINT).is_file():
+                share = self.pretraining.schedule.epochs / self.training.schedule.epochs
+                before = self.pretraining.run(None, progress, seconds and seconds * share / (1 + share))
+                self.record["pretraining_losses"] = [round(loss, 5) for loss in before.losses]
+                seconds = seconds and seconds / (1 + share)
             history = self.training.run(self.folder / CHECKPOINT, progress, seconds, self._note)
         except Diverged:
             if writes:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import ndimage
 from torch import Tensor
 from torch.utils.data import Dataset
@@ -31,6 +32,11 @@ def augmented(augmentation: Any, data: Any, random: np.random.Generator) -> tupl
     return plain(data["image"]), plain(data["label"])
 
 
+def as_classes(nested: Tensor) -> Tensor:
+    """From regions that each lie inside the one before, to classes that sum to 1, the background first."""
+    return torch.cat([1 - nested[:1], nested[:-1] - nested[1:], nested[-1:]]).clamp_(min=0)
+
+
 def _points(slices: np.ndarray, kind: str) -> np.ndarray:
     """Up to ``_POINTS`` rows of (slice, x, y), to be drawn from evenly."""
     random = np.random.default_rng(0)
@@ -50,11 +56,12 @@ def _points(slices: np.ndarray, kind: str) -> np.ndarray:
 
 
 class SliceSampler:
-    """Draws training slices, and augments them.
+    """Draws training slices, and augments them. With several targets, "label" has a channel for each class.
 
     Args:
         shares: how often to draw each kind of place. "target" draws a scan, then a voxel of the target.
-            "organ" (the last input channel) and "body" draw a scan, a slice, then a voxel of that kind.
+            "organ" (the outer of two targets, or else the last input channel) and "body" draw a scan, a slice, then
+            a voxel of that kind.
             "target_slice" draws evenly from all the cohort's slices that hold the target.
         neighbours: the slice offsets that the network sees.
         augmentation: a ``Compose`` for dictionaries with "image" (channels, x, y), "label" and "centre" (x, y).
@@ -103,5 +110,6 @@ class Samples(Dataset[dict[str, Any]]):
             random.choice((-1, 1)) if sampler.reverse else 1
         )
         stack = stack_slices(scan.slices(), number, np.rint(sampler.neighbours * factor).astype(int).tolist())
-        data = {"image": stack[:-1], "label": stack[-1:], "centre": (x, y)}
-        return dict(zip(("image", "label"), augmented(sampler.augmentation, data, random), strict=True))
+        data = {"image": stack[: -scan.targets], "label": stack[-scan.targets :], "centre": (x, y)}
+        image, label = augmented(sampler.augmentation, data, random)
+        return {"image": image, "label": as_classes(label) if scan.targets > 1 else label}

@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 
 from medrot.errors import InputError
 from medrot.progress import log
-from medrot.training.sampling import HELD, augmented, body
+from medrot.training.sampling import HELD, as_classes, augmented, body
 from medrot.training.store import Prepared
 
 
@@ -76,5 +76,4 @@ class Slabs(Dataset[dict[str, Any]]):
         parts = (part.flatten(0, 1) for part in (slab[: -self.targets], slab[-self.targets :]))
         data = dict(zip(("image", "label"), parts, strict=True)) | {"centre": tuple(centre)}
         image, nested = (part.unflatten(0, (-1, count)) for part in augmented(self.sampler.augmentation, data, random))
-        classes = torch.cat([1 - nested[:1], nested[:-1] - nested[1:], nested[-1:]]).clamp_(min=0)
-        return {"image": image.permute(0, 2, 3, 1), "label": classes.permute(0, 2, 3, 1)}
+        return {"image": image.permute(0, 2, 3, 1), "label": as_classes(nested).permute(0, 2, 3, 1)}

@@ -12,10 +12,10 @@ from medrot.inference.bundle import Bundle
 from medrot.inference.segmenter import NoOrgan, apply_steps
 from medrot.io import Case, Volume
 from medrot.io.files import PathLike, atomic, make_folder, read_json, value_hash, write_json
-from medrot.io.labels import label_hash, load_label_for
+from medrot.io.labels import label_hash, load_known_label
 from medrot.io.scans import ScanFile
 from medrot.io.tensors import to_tensor
-from medrot.io.volume import label_counts, select_labels
+from medrot.io.volume import select_labels
 from medrot.transforms._meta import plain, with_meta
 
 FORMAT = 1  # part of every key: raise it when a transform's result changes
@@ -61,15 +61,8 @@ class Source:
     def volumes(self) -> tuple[Volume, Volume | None]:
         """The scan and any label, in RAS order."""
         if self._volumes is None:
-            scan, label, allowed = self.file.load().backed_by_canonical(), None, self.bundle.config["label_values"]
-            if self.case.label:
-                label = load_label_for(self.case, scan, allowed).canonical()
-                if unknown := sorted(set(label_counts(label.array)) - {int(value) for value in allowed}):
-                    known = ", ".join(f"{value} ({name})" for value, name in allowed.items())
-                    raise InputError(
-                        f"{self.case.label}: holds the value {unknown[0]}, but {self.bundle.name} knows only 0, "
-                        f"{known}; say what each value is with --label-map"
-                    )
+            scan, allowed = self.file.load().backed_by_canonical(), self.bundle.config["label_values"]
+            label = load_known_label(self.case, scan, allowed, self.bundle.name) if self.case.label else None
             self._volumes = scan.canonical(), label
         return self._volumes
 

@@ -10,6 +10,8 @@ from medrot.transforms.intensity import (
     EqualizeHistogramd,
     MaskLiver,
     MaskLiverd,
+    ScaleToOrgan,
+    ScaleToOrgand,
 )
 from medrot.transforms.position import AddZChannel, AddZChanneld
 from medrot.transforms.spatial import (
@@ -46,4 +48,6 @@ __all__ = [
     "Resampled",
     "ResizeSlices",
     "ResizeSlicesd",
+    "ScaleToOrgan",
+    "ScaleToOrgand",
 ]

@@ -66,6 +66,11 @@ class EqualizeHistogram(Transform):
         return with_meta(torch.from_numpy(out).to(plain(image).device), image)
 
 
+def _level(image: Tensor, mask: Tensor, percentile: float) -> float:
+    organ = plain(image).detach().cpu().numpy()[:, inside(mask, image)[0].cpu().numpy()]
+    return float(np.percentile(organ, percentile)) if organ.size else 0.0
+
+
 class CentreOnOrgan(Transform):
     """``(HU - the organ's own level) / scale_hu``, so that contrast phases look alike.
 
@@ -76,9 +81,22 @@ class CentreOnOrgan(Transform):
         self.percentile, self.scale_hu = percentile, scale_hu
 
     def __call__(self, image: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
-        organ = plain(image).detach().cpu().numpy()[:, inside(mask, image)[0].cpu().numpy()]
-        level = float(np.percentile(organ, self.percentile)) if organ.size else 0.0
-        return with_meta((plain(image) - level) / self.scale_hu, image)
+        return with_meta((plain(image) - _level(image, mask, self.percentile)) / self.scale_hu, image)
+
+
+class ScaleToOrgan(Transform):
+    """0 at ``zero_hu`` and 1 at the organ's own level, as for ``CentreOnOrgan``. Padding then looks like fat or air.
+
+    Args:
+        least_hu: a lower level counts as this one, so that a fatty organ's noise is not blown up.
+    """
+
+    def __init__(self, zero_hu: float = -40, percentile: float = 70, least_hu: float = 40) -> None:
+        self.zero_hu, self.percentile, self.least_hu = zero_hu, percentile, least_hu
+
+    def __call__(self, image: Tensor, mask: Tensor) -> Tensor:  # type: ignore[override]
+        level = max(_level(image, mask, self.percentile), self.least_hu)
+        return with_meta((plain(image) - self.zero_hu) / (level - self.zero_hu), image)
 
 
 class _Mapped(MapTransform):
@@ -122,6 +140,16 @@ class EqualizeHistogramd(_Mapped):
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, EqualizeHistogram(per_slice), mask_key, allow_missing_keys)
+
+
+class ScaleToOrgand(_Mapped):
+    """Dictionary form of ``ScaleToOrgan``."""
+
+    def __init__(
+        self, keys: KeysCollection, mask_key: str, zero_hu: float = -40, percentile: float = 70, least_hu: float = 40,
+        allow_missing_keys: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(keys, ScaleToOrgan(zero_hu, percentile, least_hu), mask_key, allow_missing_keys)
 
 
 class CentreOnOrgand(_Mapped):

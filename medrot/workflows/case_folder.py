@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from medrot.errors import InputError
-from medrot.io import Volume, write_mask
-from medrot.io.files import atomic_folder, read_json, write_json
+from medrot.io import Volume, load_label, write_mask
+from medrot.io.files import atomic_folder, read_json, write_csv, write_json
 from medrot.io.nifti import write_nifti
 from medrot.io.shear import straightened
+from medrot.lesions.measuring import COLUMNS, LESION, measure
 from medrot.report import draw_overlay
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 FORMATS = ("nifti", "dicom-seg")
 MASK, OVERLAY, RECORD, SEG, SCAN = "mask.nii.gz", "overlay.png", "run.json", "seg.dcm", "straight_scan.nii.gz"
-_FILES = (RECORD, OVERLAY, SEG, SCAN, MASK)  # a record counts as finished only beside a mask
+LESIONS = "lesions.csv"
+_FILES = (RECORD, OVERLAY, LESIONS, SEG, SCAN, MASK)  # a record counts as finished only beside a mask
 _ORIGINS = {"scan": "another scan", "bundle": "another bundle or other settings", "liver_mask": "another liver mask"}
 
 
@@ -39,14 +41,24 @@ def finished_record(
     if folder / RECORD not in present:
         raise InputError(f"{present[0]}: exists, with no {RECORD} to say where it came from; {remedy}")
     record = read_json(folder / RECORD)
-    if folder / SEG in present and SEG not in record.get("files", ()):
-        raise InputError(f"{folder / SEG}: was not written by medrot; {remedy}")
+    if foreign := [name for name in (SEG, LESIONS) if folder / name in present and name not in record.get("files", ())]:
+        raise InputError(f"{folder / foreign[0]}: was not written by medrot; {remedy}")
     if folder / MASK not in present:
         return None
     for key, meaning in _ORIGINS.items():
         if record.get("origin", {}).get(key) != origin[key]:
             raise InputError(f"{folder}: holds a result from {meaning}; {remedy}")
     return None if needs_seg and folder / SEG not in present else record
+
+
+def _write_lesions(folder: Path, scan: Volume, mask: np.ndarray) -> None:
+    write_csv(folder / LESIONS, [lesion.row() for lesion in measure(scan, mask)], COLUMNS)
+
+
+def add_lesions(folder: Path, scan: Volume, record: dict[str, Any]) -> None:
+    """Measure a finished result that has no table of lesions. Its mask stays as it is."""
+    _write_lesions(folder, scan, load_label(folder / MASK, scan).array)
+    write_json(folder / RECORD, record | {"files": sorted({*record.get("files", ()), LESIONS})})
 
 
 def write_case(
@@ -67,6 +79,8 @@ def write_case(
             from medrot.io.dicom.seg_writer import write_seg
 
             write_seg(partial / SEG, mask, source, record["labels"], record["bundle"])
+        if LESION in record["labels"]:
+            _write_lesions(partial, scan, mask)
         draw_overlay(scan, mask, legend).save(partial / OVERLAY, compress_level=1)
         write_json(
             partial / RECORD, {"format": FORMAT, **record, "files": sorted(file.name for file in partial.iterdir())}

@@ -12,7 +12,7 @@ from medrot.errors import InputError
 from medrot.inference import Bundle
 from medrot.progress import show_messages
 from medrot.training.run_folder import ARGUMENTS
-from medrot.workflows import scoring, segmentation, training
+from medrot.workflows import growth, scoring, segmentation, training
 from medrot.workflows.runner import launched_shard
 from medrot.workflows.stages import BOTH_STAGES
 
@@ -67,6 +67,13 @@ def evaluate() -> scoring.Evaluation:
     evaluation = scoring.score_bundle(cohort, bundle, out, **options)
     _raise_if_any(list(evaluation.summary["errors"]))
     return evaluation
+
+
+def predict_growth() -> growth.Growth:
+    """Runs a growth bundle's ``inference.json`` and ``evaluate.json``."""
+    bundle = _running_bundle()
+    pairs, out, options = _arguments(bundle, "cohort" if bundle.config.get("cohort") else "pairs")
+    return growth.predict_growth(pairs, bundle, out, **options)
 
 
 def train() -> training.Trained:

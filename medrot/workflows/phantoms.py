@@ -10,7 +10,7 @@ from medrot.io.files import write_csv
 from medrot.io.nifti import write_nifti
 
 
-def make_phantom(seed: int) -> tuple[Volume, np.ndarray]:
+def make_phantom(seed: int, lesions: bool = True) -> tuple[Volume, np.ndarray]:
     """A scan in LPS order, and its label map: 1 liver, 2 lesion. A spleen of the liver's density lies opposite."""
     random = np.random.default_rng(seed)
     shape = (112, 96, 36)
@@ -36,7 +36,7 @@ def make_phantom(seed: int) -> tuple[Volume, np.ndarray]:
     liver = blob(centre, radii)
     label = liver.astype(np.uint8)
     hu[liver] = level
-    for _ in range(random.integers(2, 5)):
+    for _ in range(random.integers(2, 5) * lesions):
         lesion = liver & blob(
             centre + random.uniform(-0.45, 0.45, 3) * radii, random.uniform(8, 16) * random.uniform(0.85, 1.15, 3)
         )

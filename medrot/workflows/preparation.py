@@ -203,6 +203,8 @@ def prepare(
         from medrot.training.store import PREPARED, settings_of
 
     stages = open_stages(bundle, recipe, settings or {}, None)[0]
+    if stages[0].task != "segmentation":
+        raise InputError(f"{stages[0].name} takes pairs of lesions, which `medrot track` prepares")
     cases = with_label_map(cases, label_map, stages[0].config["label_values"])
     stages[0].build("preprocessing")
     record = {"format": FORMAT, "medrot": __version__, "bundle": stages[0].name, "settings": settings_of(stages[0])}

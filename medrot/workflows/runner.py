@@ -58,6 +58,7 @@ def each_case(
     errors: dict[str, str],
     workers: int = 1,
     strict: bool = False,
+    unit: str = "scan",
 ) -> Iterator[tuple[Case, T]]:
     """Each case with its result, in order. A failure's message goes into ``errors``, and does not stop the rest.
 
@@ -68,7 +69,7 @@ def each_case(
     pool = ThreadPoolExecutor(workers)
     try:
         outcomes = [pool.submit(job, case).result if workers > 1 else partial(job, case) for case in cases]
-        with progress_bar(title, len(cases), "scan", progress and len(cases) > 1) as bar:
+        with progress_bar(title, len(cases), unit, progress and len(cases) > 1) as bar:
             for case, outcome in zip(cases, outcomes, strict=True):
                 try:
                     yield case, outcome()
@@ -84,9 +85,17 @@ def each_case(
 
 
 def run_cases(
-    cases: Sequence[Case], job: Callable[[Case], T], title: str, progress: bool, workers: int = 1, strict: bool = False
+    cases: Sequence[Case],
+    job: Callable[[Case], T],
+    title: str,
+    progress: bool,
+    workers: int = 1,
+    strict: bool = False,
+    unit: str = "scan",
 ) -> tuple[dict[str, T], dict[str, str]]:
     """The results and error messages of ``each_case``, by case name."""
     errors: dict[str, str] = {}
-    results = {case.name: result for case, result in each_case(cases, job, title, progress, errors, workers, strict)}
+    results = {
+        case.name: result for case, result in each_case(cases, job, title, progress, errors, workers, strict, unit)
+    }
     return results, errors

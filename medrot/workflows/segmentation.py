@@ -19,8 +19,9 @@ from medrot.io.files import PathLike, make_folder, value_hash
 from medrot.io.labels import label_hash
 from medrot.io.scans import ScanFile
 from medrot.io.volume import label_counts, voxel_ml
+from medrot.lesions.measuring import LESION
 from medrot.progress import log
-from medrot.workflows.case_folder import FORMATS, MASK, SEG, finished_record, write_case
+from medrot.workflows.case_folder import FORMATS, LESIONS, MASK, SEG, add_lesions, finished_record, write_case
 from medrot.workflows.runner import Shard, run_cases, shard_of
 
 if TYPE_CHECKING:
@@ -87,6 +88,8 @@ class _Job:
     ) -> None:  # fmt: skip
         from medrot.inference import Segmenter
 
+        if other := [bundle for bundle in bundles if bundle.task != "segmentation"]:
+            raise InputError(f"{other[0].name} does not segment scans; use it with `medrot predict-growth`")
         if organs is not None and (single := [bundle for bundle in bundles if not bundle.config.get("first_stage")]):
             raise InputError(f"{single[0].name} has no first stage, so it has no use for a liver mask")
         stages = [stage for bundle in bundles for stage in (bundle.stages() if organs is None else bundle.members())]
@@ -106,6 +109,8 @@ class _Job:
         origin = {"scan": file.hash(), "bundle": self.fingerprint, "liver_mask": organ and _mask_hash(organ)}
         finished = finished_record(folder, origin, self.inputs, self.overwrite, self.dicom_seg)
         record = finished or self._segment(file, organ, folder, origin)
+        if finished and LESION in self.bundle.labels and not (folder / LESIONS).exists():
+            add_lesions(folder, file.load(), record)
         seg = folder / SEG if self.dicom_seg else None
         volumes = ", ".join(f"{name} {volume:,.1f} ml" for name, volume in record["volumes_ml"].items())
         log.info(
@@ -170,7 +175,7 @@ def segment(
     shard: str | Shard | None = None,
     progress: bool = True,
 ) -> list[Segmented]:
-    """Segment scans, and write ``mask.nii.gz``, ``overlay.png`` and ``run.json`` into ``out/<case>/`` for each.
+    """Segment scans, and write the mask, its overlay, its record and any lesions' table to ``out/<case>/``.
 
     Args:
         inputs: scans, folders of them, DICOM exports, or cohort tables.
@@ -190,17 +195,22 @@ def segment(
     """
     if format not in FORMATS:
         raise InputError(f"format must be {' or '.join(FORMATS)}, got {format!r}")
-    cases, dicom_seg = (
-        find_scans([inputs] if isinstance(inputs, str | os.PathLike) else inputs, series),
-        format != "nifti",
-    )
+    cases = find_scans([inputs] if isinstance(inputs, str | os.PathLike) else inputs, series)
     if fold is not None:
         cases = split_fold(cases, fold)[1]
     own = shard_of(shard).of(cases)
     if len(cases) == 1:
-        _open(cases[0], dicom_seg)
+        _open(cases[0], format != "nifti")
     organs = None if liver_mask is None else pair_masks(cases, find_masks(liver_mask))
+    return segment_cases(own, bundle, out, len(cases) == 1, organs, format != "nifti", device, overwrite, progress)
 
+
+def segment_cases(
+    cases: Sequence[Case], bundle: "PathLike | Bundle | Sequence[PathLike | Bundle]", out: PathLike, strict: bool,
+    organs: dict[str, Case] | None = None, dicom_seg: bool = False, device: str | None = None, overwrite: bool = False,
+    progress: bool = True,
+) -> list[Segmented]:  # fmt: skip
+    """``segment``, once the cases are found. With ``strict`` a failure is raised."""
     with collector_paused():
         from medrot.inference import Bundle
 
@@ -208,5 +218,5 @@ def segment(
     if not (bundles := [one if isinstance(one, Bundle) else Bundle.open(one) for one in given]):
         raise InputError("no bundle was given")
     job = _Job(bundles, out, cases, organs, device, overwrite, dicom_seg)
-    results, errors = run_cases(own, job, "segmenting", progress, strict=len(cases) == 1)
-    return [results.get(case.name) or Segmented(case.name, "failed", error=errors[case.name]) for case in own]
+    results, errors = run_cases(cases, job, "segmenting", progress, strict=strict)
+    return [results.get(case.name) or Segmented(case.name, "failed", error=errors[case.name]) for case in cases]

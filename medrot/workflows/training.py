@@ -1,6 +1,7 @@
 """``medrot train``."""
 
 import math
+import os
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from medrot._memory import collector_paused
 from medrot.errors import InputError
-from medrot.io.bundles import find_bundle
+from medrot.io.bundles import find_bundle, task_of
 from medrot.io.cohort import split_fold
-from medrot.io.files import PathLike, make_folder, write_csv
+from medrot.io.files import PathLike, make_folder, read_json, write_csv
 from medrot.progress import log
 from medrot.workflows.evaluation import Evaluation
+from medrot.workflows.growth import Growth, GrowthTask
 from medrot.workflows.mask_task import MaskTask
 from medrot.workflows.stages import of_fold, open_stages
 
@@ -23,7 +25,6 @@ if TYPE_CHECKING:
     from medrot.training.folds import Split
 
 FOLD_TABLE, HELD_OUT, _OWN_STORE = "folds.csv", "held_out", ".store"
-Task = MaskTask
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Trained:
     """The bundle's folder, and its scores on the held-out fold, or out of fold, if there are any."""
 
     folder: Path
-    held_out: Evaluation | None
+    held_out: Evaluation | Growth | None
 
 
 def _check_output(out: Path, resume: bool, cv: bool) -> None:
@@ -62,14 +63,14 @@ def _check_sides(split: "Split", hashes: Mapping[str, str], trained: Sequence["B
 
 
 class _Run:
-    """Trains the stages on one split after another.
+    """Trains the stages on one split after another, of a ``MaskTask`` or a ``GrowthTask``.
 
     Attributes:
         work: of the trainings still to come, by which they share the time that is left.
     """
 
     def __init__(
-        self, task: Task, stages: Sequence["Bundle"], given: "Bundle | None", init: PathLike | None,
+        self, task: Any, stages: Sequence["Bundle"], given: "Bundle | None", init: PathLike | None,
         deadline: float | None, options: Mapping[str, Any],
     ) -> None:  # fmt: skip
         from medrot.inference import Bundle
@@ -201,9 +202,12 @@ def train(
     """
     share, folder = _share(validation, cv, fold, minutes), Path(out)
     deadline = minutes and time.perf_counter() + 60 * minutes
-    if isinstance(bundle, str | Path):
-        find_bundle(bundle)
-    task = MaskTask(cohort, label_map, progress)
+    metadata = (
+        read_json(find_bundle(bundle) / "configs/metadata.json")
+        if isinstance(bundle, str | os.PathLike)
+        else bundle.metadata
+    )
+    task = GrowthTask(cohort, progress) if task_of(metadata) == "growth" else MaskTask(cohort, label_map, progress)
     if fold is not None and not split_fold(task.cases, fold)[0]:
         raise InputError(f"{cohort}: every case is in fold {fold}, which leaves none to train on")
     _check_output(folder, resume, cv)
