@@ -6,7 +6,18 @@ import platform
 import monai
 import torch
 
-from benchmarks import coverage, dicom, evaluating, network, preparing, resampling, rescap, whole_scan
+from benchmarks import (
+    coverage,
+    dicom,
+    evaluating,
+    network,
+    preparing,
+    resampling,
+    rescap,
+    tracking,
+    training,
+    whole_scan,
+)
 
 PARTS = {
     "network": network.run,
@@ -15,7 +26,10 @@ PARTS = {
     "dicom": dicom.run,
     "prepare": preparing.run,
     "segment": whole_scan.run,
+    "train": training.run,
     "evaluate": evaluating.run,
+    "track": tracking.run,
+    "growth": tracking.growth,
     "coverage": coverage.run,
 }
 

@@ -1,6 +1,6 @@
 """How ``liver_lesion`` does on scans unlike its training data: ``python -m benchmarks.other_scans DATA``.
 
-DATA holds ``kidney/btcv/*/{image,liver}.nii.gz``. These are the figures of the model cards' last table.
+DATA holds ``kidney/btcv/*/{image,liver}.nii.gz``. These are the figures of the model cards' last tables.
 """
 
 import argparse
@@ -8,7 +8,9 @@ from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
+from nibabel.affines import voxel_sizes
 
+from benchmarks.scans import refined
 from benchmarks.timing import print_table
 from medrot.inference import Bundle, Segmenter
 from medrot.io import Volume, load_label, load_scan
@@ -16,6 +18,36 @@ from medrot.io.volume import bounding_box, voxel_ml
 from medrot.metrics import Scorer
 
 LEAST_SLICES = 8
+
+
+def _copies(scan: Volume, liver: np.ndarray):
+    """Each one's name, the copy, and the slices of the original that it holds."""
+    (*plane, count), step, box = scan.array.shape, voxel_sizes(scan.affine)[2], bounding_box(liver)[2]
+    yield "512 x 512, with noise", refined(scan, (512, 512, count)), slice(None)
+    yield "0.7 mm slices, with noise", refined(scan, (*plane, round(count * step / 0.7))), slice(None)
+    yield "5 mm slices, with noise", refined(scan, (*plane, round(count * step / 5))), slice(None)
+    below, above = scan.array[..., : box.start - 2], scan.array[..., min(box.stop + 1, count - 1) :]
+    legs, chest = (
+        np.pad(part, [(0, 0), (0, 0), ends], "reflect")
+        for part, ends in ((below, (int(900 / step), 0)), (above, (0, int(400 / step))))
+    )
+    middle = scan.array[..., below.shape[2] : count - above.shape[2]]
+    yield "Mirrored on to a body's length", Volume(np.concatenate([legs, middle, chest], 2), scan.affine), slice(None)
+    half = int(np.median(np.nonzero(liver)[2]))
+    for name, part in (("The upper half of the liver", slice(half, None)), ("The lower half", slice(half))):
+        yield name, Volume(scan.array[..., part], scan.affine), part
+
+
+def _changes(folders: list[Path], segmenter: Segmenter) -> None:
+    changes: dict[str, list[float]] = {}
+    for folder in folders:
+        scan = load_scan(folder / "image.nii.gz").canonical()
+        liver = segmenter(scan) > 0
+        for name, copy, part in _copies(scan, liver):
+            volume = np.count_nonzero(segmenter(copy)) * voxel_ml(copy.affine)
+            changes.setdefault(name, []).append(volume / (liver[..., part].sum() * voxel_ml(scan.affine)) - 1)
+    rows = [[name, *(f"{change:+.1%}" for change in own)] for name, own in changes.items()]
+    print_table("Change in liver volume", ["Copy", *(folder.name for folder in folders)], rows)
 
 
 def run(data: Path, bundle: str) -> None:
@@ -36,6 +68,9 @@ def run(data: Path, bundle: str) -> None:
         ["Parts above or below the liver in which one is found", f"{sum(invented)} of {len(invented)}"],
     ]
     print_table(f"{bundle} on {len(dice)} BTCV scans", ["Measure", "Result"], rows)
+    _changes(
+        [data / "kidney/btcv/btcv_0007", data / "kidney/btcv/btcv_0026", data / "kidney/btcv/btcv_0040"], segmenter
+    )
 
 
 if __name__ == "__main__":

@@ -24,5 +24,5 @@ def refined(source: Volume, shape: tuple[int, int, int]) -> Volume:
     """On a finer grid. A scan gets noise, so that it compresses as a real one does."""
     grid, scale = Grid(source.affine, source.array.shape), np.divide(source.array.shape, shape)
     target, is_label = grid.remapped(scale, (scale - 1) / 2, shape), source.array.dtype == np.uint8
-    fine = resample(torch.from_numpy(source.array)[None], grid, target, "label" if is_label else "linear")[0]
+    fine = resample(torch.from_numpy(source.array)[None], grid, target, "label" if is_label else "area")[0]
     return Volume((fine if is_label else fine.add_(torch.randn_like(fine), alpha=12).short()).numpy(), target.affine)

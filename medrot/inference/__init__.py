@@ -6,9 +6,11 @@ from medrot.inference.postprocessing import (
     AddLesionsd,
     DropDoubtfuld,
     DropStraysd,
+    KeepGivenOrgand,
     KeepOrgand,
     LabelProbabilitiesd,
     MergeLabelsd,
+    RefineOrgand,
     ToScanGridd,
 )
 from medrot.inference.segmenter import FirstStaged, Segmenter
@@ -20,9 +22,11 @@ __all__ = [
     "DropDoubtfuld",
     "DropStraysd",
     "FirstStaged",
+    "KeepGivenOrgand",
     "KeepOrgand",
     "LabelProbabilitiesd",
     "MergeLabelsd",
+    "RefineOrgand",
     "Segmenter",
     "SlabInferer",
     "SliceStackInferer",

@@ -29,6 +29,11 @@ def _kind(value: Any) -> str:
     return kinds.get(type(value), "text")
 
 
+class _Mean(torch.nn.ModuleList):
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.stack([network(inputs) for network in self]).mean(0)
+
+
 @dataclass(frozen=True)
 class Bundle:
     """A bundle's folder and its merged, unparsed config. Configs can run code: open only bundles that you trust."""
@@ -119,15 +124,18 @@ class Bundle:
             self
         ]
 
-    def first_stage(self) -> "Bundle | None":
-        """The bundle that finds the organ for this one."""
-        name = self.config.get("first_stage")
-        return Bundle.open(first_stage_folder(self.root, name)) if name else None
+    def first_stage(self, overlays: Sequence[str] = ()) -> "Bundle | None":
+        """The bundle that finds the organ for this one. Where each member has its own, their ensemble."""
+        if not (name := self.config.get("first_stage")):
+            return None
+        folders = list(dict.fromkeys(str(first_stage_folder(member.root, name)) for member in self.members()))
+        first = Bundle.open(Path(folders[0]), overlays)
+        return replace(first, config=first.config | {"members": folders}) if folders[1:] else first
 
     def stages(self) -> list["Bundle"]:
-        """Each member, then those that run before it."""
-        firsts = [(member, member.first_stage()) for member in self.members()]
-        return [stage for member, first in firsts for stage in (member, *(first.stages() if first else ()))]
+        """Its members, then those of the bundles that run before it."""
+        first = self.first_stage()
+        return [*self.members(), *(first.stages() if first else [])]
 
     def weights(self) -> Path:
         """The trained weights' file."""
@@ -139,7 +147,9 @@ class Bundle:
         return self.root / WEIGHTS
 
     def network(self) -> torch.nn.Module:
-        """The trained network, ready for inference."""
+        """The trained network, ready for inference. An ensemble's gives the mean of its members' logits."""
+        if "members" in self.config:
+            return _Mean(member.network() for member in self.members()).eval()
         path = self.weights()
         (network,) = self.build("network_def")
         try:
@@ -153,7 +163,11 @@ class Bundle:
         """Identifies this stage's weights and pipeline."""
         return value_hash([self.settings_hash(*PIPELINE), file_hash(self.weights())])
 
+    def record(self) -> dict[str, Any]:
+        """``training.json``; empty if there is none."""
+        return read_json(self.root / RECORD) if (self.root / RECORD).is_file() else {}
+
     def training_scans(self) -> set[str]:
         """Content hashes of the scans that this stage's weights were trained or chosen on."""
-        record = read_json(self.root / RECORD) if (self.root / RECORD).is_file() else {}
+        record = self.record()
         return {scan for key in ("scans", "validation_scans", "inherited_scans") for scan in record.get(key, ())}

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from monai.inferers import Inferer, sliding_window_inference
 from torch import Tensor
@@ -17,8 +16,9 @@ def stack_slices(slices: Any, index: int, neighbours: Sequence[int]) -> Tensor:
     It is channel 0 of the slices at the ``neighbours`` offsets (the outermost slice repeats), then the
     slice's own further channels.
     """
-    near = np.clip(index + np.asarray(neighbours), 0, len(slices) - 1).tolist()
-    return torch.cat([torch.as_tensor(slices[near, 0]), torch.as_tensor(slices[[index], 1:][0])]).float()
+    near = [min(max(index + offset, 0), len(slices) - 1) for offset in neighbours]
+    further = list(range(1, slices.shape[1]))
+    return torch.as_tensor(slices[near + [index] * len(further), [0] * len(near) + further]).float()
 
 
 class SliceStackInferer(Inferer):

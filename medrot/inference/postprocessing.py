@@ -44,15 +44,18 @@ class DropDoubtfuld(Transform):
         """The voxels to keep, given numbered regions and the sure and the whole volume of each."""
         return (sure_ml >= self.least_ml)[regions]
 
-    def __call__(self, data: Data) -> Data:
-        pred = self.crop(data["pred"], data["pred"])
-        probability = plain(pred)[0].numpy()
+    def cleaned(self, probability: np.ndarray, affine: np.ndarray) -> np.ndarray:
+        """Soft edges stay wherever nothing changes."""
         regions, count = ndimage.label(probability > 0.5)
         counts = [np.bincount(regions[probability > level], minlength=count + 1) for level in (self.sure, 0.5)]
-        volumes = np.array(counts) * voxel_ml(grid_of(pred).affine)
+        volumes = np.array(counts) * voxel_ml(affine)
         volumes[:, 0] = -1  # the background
         kept = self._keep(regions, *volumes)
-        probability = np.where(kept == (regions > 0), probability, kept)  # soft edges stay wherever nothing changes
+        return np.where(kept == (regions > 0), probability, kept)
+
+    def __call__(self, data: Data) -> Data:
+        pred = self.crop(data["pred"], data["pred"])
+        probability = self.cleaned(plain(pred)[0].numpy(), grid_of(pred).affine)
         pred = with_meta(torch.from_numpy(probability)[None], pred)
         return {**data, "pred": self.crop(pred, pred)}
 
@@ -75,6 +78,40 @@ class KeepOrgand(DropDoubtfuld):
         organ = (sure_ml if sure_ml.max() >= self.least_ml else whole_ml).argmax()
         outside, _ = ndimage.label(np.pad(regions != organ, 1, constant_values=True))
         return (outside != outside[0, 0, 0])[1:-1, 1:-1, 1:-1]
+
+
+class RefineOrgand(Transform):
+    """From logits of background, organ and lesion, to the probabilities of the last two, with the entry "organ".
+
+    The first stage sees the whole body, coarsely, and the second fine detail; each mends the other's mistakes.
+
+    Args:
+        trust: what the first stage's mask adds to the organ's logit, or takes from it. A user's mask decides alone.
+        lesion_bias: added to the lesion's logit.
+        least_ml, sure: for the lesions, as in ``DropDoubtfuld``.
+    """
+
+    def __init__(self, trust: float = 1, lesion_bias: float = 0, least_ml: float = 0.05, sure: float = 0.9) -> None:
+        self.trust, self.lesion_bias = trust, lesion_bias
+        self.organ, self.lesions = KeepOrgand(0), DropDoubtfuld(least_ml, sure)
+
+    def __call__(self, data: Data) -> Data:
+        logits, given, affine = plain(data["pred"]).clone(), "given_organ" in data, grid_of(data["pred"]).affine
+        logits[0] -= (30 if given else self.trust) * (2 * plain(data["organ"])[0].float() - 1)
+        logits[2] += self.lesion_bias
+        background, _, lesion = logits.softmax(0).numpy()
+        organ = 1 - background if given else self.organ.cleaned(1 - background, affine)
+        lesion = np.minimum(self.lesions.cleaned(lesion, affine), organ)
+        return {**data, "pred": with_meta(torch.from_numpy(np.stack([organ - lesion, lesion])), data["pred"])}
+
+
+class KeepGivenOrgand(Transform):
+    """If the user gave the organ's mask, make the finished mask's outline exactly that."""
+
+    def __call__(self, data: Data) -> Data:
+        if "given_organ" in data:
+            plain(data["pred"]).clamp_(min=1).mul_(plain(data["given_organ"]))
+        return data
 
 
 class ToScanGridd(Transform):

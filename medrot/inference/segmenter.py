@@ -58,10 +58,10 @@ class _Member:
             raise RuntimeError(f"the network of {self.bundle.root} gave NaN or infinite values")
         return logits.cpu()
 
-    def run(self, image: Tensor, organ: Tensor | None, steps: int | None = None) -> Any:
+    def run(self, entries: Mapping[Hashable, Any], steps: int | None = None) -> Any:
         """The entries after so many steps of the postprocessing, by default all."""
-        data: dict[Hashable, Any] = {"image": image, "scan": image, "device": str(self.device)}
-        data = apply_steps(self.preprocessing.transforms, data if organ is None else {**data, "organ": organ})
+        own = {key: value for key, value in entries.items() if key != "organ" or self.bundle.config.get("first_stage")}
+        data = apply_steps(self.preprocessing.transforms, own)
         inputs = plain(data["image"]).to(self.device)
         if isinstance(self.inferer, SlabInferer):
             data["pred"] = Stream(grid_of(data["image"]), map(self._checked, self.inferer.stream(inputs, self.network)))
@@ -75,10 +75,10 @@ class _Member:
             return found[0]
         raise InputError(f"{self.bundle.root}: its postprocessing has no ToScanGridd, so it cannot join an ensemble")
 
-    def reader(self, image: Tensor, organ: Tensor | None) -> Reader:
+    def reader(self, entries: Mapping[Hashable, Any]) -> Reader:
         """Its labels' probabilities, on which its own threshold lies at a half."""
-        data = self.run(image, organ, self.to_scan_grid())
-        read, threshold = OnScanGrid(data["pred"], grid_of(image)), self.steps[self.to_scan_grid()].threshold
+        data = self.run(entries, self.to_scan_grid())
+        read, threshold = OnScanGrid(data["pred"], grid_of(data["scan"])), self.steps[self.to_scan_grid()].threshold
         organs = [plain(data[step.organ_key]) for step in self.steps if isinstance(step, AddLesionsd)]
 
         def probabilities(slices: slice) -> Tensor | None:
@@ -112,9 +112,7 @@ class Segmenter:
     """
 
     def __init__(self, bundles: Bundle | Sequence[Bundle], device: str | None = None) -> None:
-        bundles = [
-            one for bundle in ([bundles] if isinstance(bundles, Bundle) else bundles) for one in bundle.members()
-        ]
+        bundles = [bundles] if isinstance(bundles, Bundle) else bundles
         check_ensemble(bundles)
         self.device = choose_device(device)
         self.members = [_Member(bundle, self.device) for bundle in bundles]
@@ -124,19 +122,23 @@ class Segmenter:
         stages = [stage for member in self.members if (stage := member.bundle.first_stage())]
         return Segmenter(stages, str(self.device)) if stages else None
 
-    def _averaged(self, image: Tensor, organ: Tensor | None) -> Tensor:
-        if organ is None and self._first_stages:
-            plain(organ := self._first_stages.predict(image)).clamp_(max=1)
-        readers = [one.reader(image, organ if one.bundle.config.get("first_stage") else None) for one in self.members]
+    def _averaged(self, entries: Mapping[Hashable, Any]) -> Tensor:
+        image, readers = entries["scan"], [one.reader(entries) for one in self.members]
         mask, first = with_meta(decide(readers, image.shape[1:], 0.5), image), self.members[0]
         rest = [step for step in first.steps[first.to_scan_grid() + 1 :] if not isinstance(step, AddLesionsd)]
-        return apply_steps([*rest, MergeLabelsd(max(first.bundle.labels))], {"scan": image, "pred": mask})["pred"]
+        return apply_steps([*rest, MergeLabelsd(max(first.bundle.labels))], {**entries, "pred": mask})["pred"]
 
     def predict(self, image: Tensor, organ: Tensor | None = None) -> Tensor:
         """The uint8 mask of a (1, x, y, z) ``MetaTensor`` of Hounsfield units in RAS order, on the same grid."""
+        entries: dict[Hashable, Any] = {"image": image, "scan": image, "device": str(self.device)}
+        if organ is not None:
+            entries |= {"organ": organ, "given_organ": organ}
+        elif self._first_stages:
+            entries["organ"] = self._first_stages.predict(image)
+            plain(entries["organ"]).clamp_(max=1)
         with torch.no_grad():
             try:
-                return self._averaged(image, organ) if self.members[1:] else self.members[0].run(image, organ)["pred"]
+                return self._averaged(entries) if self.members[1:] else self.members[0].run(entries)["pred"]
             except NoOrgan:
                 return with_meta(torch.zeros_like(plain(image), dtype=torch.uint8), image)
 

@@ -53,7 +53,9 @@ class Entries:
     def add(self, row: dict[str, str]) -> None:
         tracks, status = _tracks(row.get("track", "")), re.sub(r"[ -]", "_", row.get("status", "").lower())
         self.rows.append(row)
-        if notes := {column: cell for column, cell in row.items() if column and cell and column not in COLUMNS}:
+        if notes := {
+            column: cell for column, cell in row.items() if column and cell and column.replace(" ", "_") not in COLUMNS
+        }:
             self.notes[self.key(row)] = notes
         if not row.get("lesion"):
             self.absent |= dict.fromkeys(tracks if status in (VANISHED, NOT_COVERED) else (), status)
@@ -64,10 +66,13 @@ class Entries:
         self.targets |= {number} if yes_or_no(row.get("target", ""), "target") else set()
         self.organs |= {number: row["organ"]} if row.get("organ") else {}
 
-    def signature(self) -> str:
-        """Identifies all that a user can change."""
-        tracks = {number: sorted(own) for number, own in self.tracks.items()}
-        return value_hash([tracks, sorted(self.targets), self.organs, self.absent, self.notes])
+    def signatures(self) -> dict[str, str]:
+        """Identify the matches, and all that a user can change."""
+        matches = [{number: sorted(own) for number, own in self.tracks.items()}, self.absent]
+        return {
+            "matches": value_hash(matches),
+            "rows": value_hash([matches, sorted(self.targets), self.organs, self.notes]),
+        }
 
 
 def entries_of(rows: Iterable[Mapping[str, Any]]) -> Entries:

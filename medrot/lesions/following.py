@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from nibabel.affines import voxel_sizes
+from scipy.spatial import KDTree
 
 from medrot.io.volume import Volume
 from medrot.lesions.aligning import Alignment, Sketch, align
@@ -68,6 +69,17 @@ class _Known(NamedTuple):
 def _moved(known: _Known, move: Alignment, back: bool = False) -> _Known:
     points = (move.backward if back else move.forward)(known.cloud.points)
     return known._replace(cloud=known.cloud._replace(points=points))
+
+
+def _parts(tracks: Tracks, cloud: Cloud, known: Sequence[_Known]) -> list[_Known]:
+    """A merged lesion, shared out among those that it came from, so that they are known again if they part."""
+    sources = [one for one in known if one.tracks & tracks]
+    if len(tracks) > 1 and Tracks().union(*(one.tracks for one in sources)) == tracks:
+        nearest = np.argmin([KDTree(one.cloud.points).query(cloud.points)[0] for one in sources], 0)
+        if (shares := np.bincount(nearest, minlength=len(sources)) / len(nearest)).all():
+            clouds = (Cloud(cloud.points[nearest == n], cloud.volume_ml * share) for n, share in enumerate(shares))
+            return [_Known(one.tracks, part) for one, part in zip(sources, clouds, strict=True)]
+    return [_Known(tracks, cloud)]
 
 
 class Follower:
@@ -143,7 +155,7 @@ class Follower:
         covered = None
         if move and aligned and self._anchor and len(organ := np.vstack([self._anchor.organ[::7], focus])):
             covered = float(sketch.covers(move.forward(organ)).mean())
-        fresh = [_Known(own, cloud) for own, cloud in zip(tracks, clouds, strict=True) if own]
+        fresh = [one for own, cloud in zip(tracks, clouds, strict=True) if own for one in _parts(own, cloud, known)]
         visit = Visit(sightings, matched, move.quality if move else None, covered)
         if aligned:
             self._remember(sketch, move, known, fresh, gone, visit.whole_organ)

@@ -1,6 +1,6 @@
 """A classifier's figures, and their bootstrap intervals. A patient's samples are drawn together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,6 +112,16 @@ def _auc_limits(auc: float, positives: int, negatives: int, level: float) -> tup
     return low, high
 
 
+def _table_limits(summary: Mapping[str, Any], positives: int, negatives: int) -> dict[str, np.ndarray]:
+    """The figures with sensitivity, and then specificity, at each end of its interval."""
+    ends, sensitivity, specificity = summary["intervals"], summary["sensitivity"], summary["specificity"]
+    found, cleared = np.array(
+        [[*ends["sensitivity"], sensitivity, sensitivity], [specificity, specificity, *ends["specificity"]]]
+    )
+    table = np.array([positives * found, positives * (1 - found), negatives * cleared, negatives * (1 - cleared)])
+    return Predictions([1, 1, 0, 0], [1, 0, 0, 1]).weighted(table)
+
+
 def classification_summary(
     labels: ArrayLike,
     probabilities: ArrayLike,
@@ -122,8 +132,8 @@ def classification_summary(
     """Accuracy, F1, sensitivity, specificity, Matthews correlation and ROC AUC, and under "intervals" their ends.
 
     An interval is the percentile bootstrap's, widened for few patients. With two classes it is never narrower than
-    that of independent samples: Clopper and Pearson's for a proportion, and Newcombe's for the AUC. A figure that is
-    not defined, and an interval from one patient, are None.
+    that of independent samples: Clopper and Pearson's for a proportion, Newcombe's for the AUC, and what the former
+    imply for F1 and Matthews. A figure that is not defined, and an interval from one patient, are None.
 
     Args:
         labels, probabilities: as for ``Predictions``.
@@ -146,4 +156,10 @@ def classification_summary(
             elif key == "auc" and binary:
                 ends += _auc_limits(values[key], trials["sensitivity"], trials["specificity"], level)
             intervals[key] = [float(min(ends)), float(max(ends))]
-    return {"samples": len(found.labels), "patients": count} | summary | {"intervals": intervals}
+    summary["intervals"] = intervals
+    if binary and intervals["auc"]:
+        limits = _table_limits(summary, trials["sensitivity"], trials["specificity"])
+        for key in ("f1", "matthews"):
+            ends = [*(intervals[key] or ()), *limits[key]]
+            intervals[key] = [float(min(ends)), float(max(ends))]
+    return {"samples": len(found.labels), "patients": count} | summary

@@ -6,14 +6,23 @@ and leave the mask channels that follow the CT's alone.
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from monai.transforms import Randomizable, Transform
 from torch import Tensor
 
+from medrot.training._kernels import finish, warp
+
 Data = Mapping[Hashable, Any]
+
+
+@cache
+def _noise(power: int) -> Tensor:
+    return torch.randn(2**power, generator=torch.Generator().manual_seed(0))
 
 
 class _Random(Randomizable, Transform):
@@ -21,7 +30,10 @@ class _Random(Randomizable, Transform):
         return math.exp(self.R.uniform(math.log(bounds[0]), math.log(bounds[1])))
 
     def _normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=torch.Generator().manual_seed(int(self.R.randint(2**31))))
+        """Not to be written to. Drawing fresh numbers would cost more than all the rest of a sample."""
+        size = math.prod(shape)
+        start = self.R.randint(len(bank := _noise(max(20, size.bit_length() + 2))) - size)
+        return bank[start : start + size].view(shape)
 
     def _smooth(self, cell: float, like: Tensor) -> Tensor:
         """A field of about unit spread, with bumps ``cell`` pixels across."""
@@ -43,17 +55,14 @@ class RandPatchd(_Random):
         self.size, self.shift, self.degrees, self.zoom, self.mirror = size, shift, degrees, zoom, mirror
 
     def __call__(self, data: Data) -> Data:
-        both = torch.cat([data["image"], data["label"]])
         angle, step = math.radians(self.R.uniform(-self.degrees, self.degrees)), 1 / self._log_uniform(self.zoom)
         aspect = self._log_uniform(self.zoom) ** 0.25
-        offsets = (torch.arange(self.size) - (self.size - 1) / 2) * step
-        u, v = (offsets + self.R.uniform(-1, 1) * self.shift * self.size * step for _ in range(2))
-        u, v = u[:, None] * aspect * (self.R.choice((-1, 1)) if self.mirror else 1), v / aspect
-        x = data["centre"][0] + u * math.cos(angle) - v * math.sin(angle)
-        y = data["centre"][1] + u * math.sin(angle) + v * math.cos(angle)
-        grid = torch.stack([(2 * y + 1) / both.shape[2] - 1, (2 * x + 1) / both.shape[1] - 1], -1)
-        patch = F.grid_sample(both[None], grid[None], align_corners=False)[0]
-        return {**data, "image": patch[: len(data["image"])], "label": patch[len(data["image"]) :]}
+        first = self.R.uniform(-1, 1, 2) * self.shift * self.size - (self.size - 1) / 2
+        scales = [step * aspect * (-1 if self.mirror and self.R.rand() < 0.5 else 1), step / aspect]
+        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]]) * scales
+        matrix = np.column_stack([turn, turn @ first + data["centre"]])
+        patches = {key: warp(data[key].numpy(), matrix, self.size) for key in ("image", "label")}
+        return {**data, **{key: torch.from_numpy(patch) for key, patch in patches.items()}}
 
 
 class RandIntensityd(_Random):
@@ -79,17 +88,16 @@ class RandIntensityd(_Random):
         self.channels, self.gain, self.shift, self.noise, self.gamma = channels, gain, shift, noise, gamma
 
     def __call__(self, data: Data) -> Data:
-        image = data["image"].clone()
-        ct = image[: self.channels]
-        tissue = (ct * 20).clamp_(0, 1) if self.gamma else None
+        image = np.ascontiguousarray(data["image"].numpy(), np.float32)
+        out, size = image.copy(), self.channels * image[0].size
+        ct = bent = image.reshape(-1)[:size]
         if self.gamma:
-            ct.clamp_(min=1e-6).log_().mul_(self._log_uniform(self.gamma)).exp_()
-        ct.mul_(self._log_uniform(self.gain)).add_(self.R.uniform(-self.shift, self.shift))
-        if self.noise and self.R.rand() < 0.5:
-            ct.add_(self._normal(*ct.shape), alpha=self.R.uniform(0, self.noise))
-        if tissue is not None:
-            ct.clamp_(0, self._log_uniform(self.ceiling) if self.ceiling else 1).mul_(tissue)
-        return {**data, "image": image}
+            bent = torch.from_numpy(ct).clamp(min=1e-6).log_().mul_(self._log_uniform(self.gamma)).exp_().numpy()
+        settings = [self._log_uniform(self.gain), self.R.uniform(-self.shift, self.shift)]
+        settings += [self.R.uniform(0, self.noise) * (self.R.rand() < 0.5)]
+        settings += [self._log_uniform(self.ceiling) if self.ceiling else bool(self.gamma)]
+        finish(ct, bent, self._normal(size).numpy(), out.reshape(-1)[:size], np.array(settings, np.float32))
+        return {**data, "image": torch.from_numpy(out)}
 
 
 class RandMaskWarpd(_Random):
@@ -110,50 +118,6 @@ class RandMaskWarpd(_Random):
         grid += field * (2 * self.R.uniform(0, self.pixels) / width)
         mask = F.grid_sample(image[None, -1:], grid, padding_mode="border", align_corners=False)[0]
         return {**data, "image": torch.cat([image[:-1], mask])}
-
-
-class RandLesiond(_Random):
-    """Paint a dark, lumpy ball into the organ, through all the neighbouring slices.
-
-    Args:
-        depths: each CT channel's distance from the middle slice, in pixels.
-        radius, contrast: ranges, in pixels and in the image's units.
-        target: True if lesions are what is learnt: the organ is the last image channel, and the label gains
-            the lesion. False if the organ is: it is the label, and stays so.
-    """
-
-    def __init__(
-        self, prob: float, depths: Sequence[float], radius: Sequence[float], contrast: Sequence[float], target: bool
-    ) -> None:
-        self.prob, self.radius, self.contrast, self.target = prob, radius, contrast, target
-        self.depths = torch.tensor(depths, dtype=torch.float32)[:, None, None]
-
-    def __call__(self, data: Data) -> Data:
-        organ = data["image" if self.target else "label"][-1]
-        if self.R.rand() >= self.prob or not len(places := (organ > 0.9).nonzero()):
-            return data
-        x, y = places[self.R.randint(len(places))]
-        radius, angle = self._log_uniform(self.radius), self.R.uniform(0, math.pi)
-        u, v = (torch.arange(organ.shape[0]) - x)[:, None], torch.arange(organ.shape[1]) - y
-        u, v = u * math.cos(angle) - v * math.sin(angle), u * math.sin(angle) + v * math.cos(angle)
-        aspect, w = self.R.uniform(1, 1.25), self.depths - self.R.uniform(-0.85, 0.85) * radius
-        lumps = self._smooth(radius, organ) * self.R.uniform(0.03, 0.15) * radius
-        depth = radius + lumps - ((u * aspect) ** 2 + (v / aspect) ** 2 + w**2).sqrt()  # pixels below the surface
-        share = torch.sigmoid(depth / self.R.uniform(0.3, 0.5 + 0.05 * radius)) * organ
-        darkening = self._log_uniform(self.contrast) * (
-            1 + self._smooth(self.R.uniform(2, 8), organ) * self.R.uniform(0, 0.3)
-        )
-        image = data["image"].clone()
-        ct, level = image[: len(depth)], image[len(depth) // 2][organ > 0.9].median()
-        lesion = torch.minimum(ct, level + (ct - level) / 2) - darkening  # vessels fade inside it
-        ct.lerp_(lesion, share)
-        if not self.target:
-            return {**data, "image": image}
-        return {
-            **data,
-            "image": image,
-            "label": data["label"].maximum((depth[len(depth) // 2] + 0.5).clamp(0, 1) * organ),
-        }
 
 
 class RandDecoyd(_Random):

@@ -105,9 +105,10 @@ class Training:
                 [samples[index] for index in range(min(schedule.batch_size // processes.count(), 2))]
             )
             with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                loss(deepcopy(network)(batch["image"].to(device)), batch["label"].to(device))
+                loss(output := deepcopy(network)(batch["image"].to(device)), batch["label"].to(device))
         except (RuntimeError, ValueError, TypeError, AssertionError) as error:
             raise InputError(f"the settings of {name} do not fit together: {error}") from error
+        self.channels = batch["image"].shape[1], output.shape[1]
 
     def _set_rate(self, step: int) -> None:
         """Warm up over the first 3% of the training, then fall to zero along a cosine."""

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
-from torch import Tensor
 
+from medrot.training._kernels import paint, warp
 from medrot.training.augmentation import Data, _Random
 
 
 class RandTumoursd(_Random):
     """Paint a few lesions into the organ of one sample, through all its neighbouring slices.
 
-    The image is 0 for fat, and "label" has the organ first. A lesion is a lumpy ball that darkens the tissue: an even,
-    sharp cyst, or a mottled tumour with a faint rim about a darker core. A second label channel gains them.
+    The image is 0 for fat, and "label" has the organ first; a second channel gains the lesions. A lesion is a lumpy
+    ball that darkens the tissue: an even, sharp cyst, or a mottled tumour with a faint rim about a darker core.
 
     Args:
         depths: each image channel's distance from the middle slice, in pixels.
@@ -26,41 +27,56 @@ class RandTumoursd(_Random):
         most: int = 3,
     ) -> None:  # fmt: skip
         self.prob, self.radius, self.darkening, self.most = prob, radius, darkening, most
-        self.depths = torch.tensor(depths, dtype=torch.float32)[:, None, None]
+        self.depths = np.array(depths, np.float32)
 
-    def _paint(
-        self, ct: Tensor, label: Tensor, centre: Sequence[int], radius: float, darkening: float, level: float
-    ) -> None:
-        box = [slice(max(middle - int(1.6 * radius) - 4, 0), middle + int(1.6 * radius) + 5) for middle in centre]
-        ct, label = ct[:, *box], label[:, *box]
-        organ, cyst = label[0], darkening > 0.45 and self.R.rand() < 0.6
-        u, v = (
-            torch.arange(size) + side.start - middle
-            for size, side, middle in zip(organ.shape, box, centre, strict=True)
-        )
-        aspect, w = self.R.uniform(0.8, 1.25), self.depths - self.R.uniform(-0.8, 0.8) * radius
-        lumps = self._smooth(radius * 0.8, organ) * self.R.uniform(0.02, 0.07 if cyst else 0.17) * radius
-        depth = radius + lumps - ((u[:, None] * aspect) ** 2 + (v / aspect) ** 2 + w**2).sqrt()  # below the surface
-        loss = torch.full_like(depth, darkening)
-        if not cyst:
-            rim = self.R.uniform(0.35, 1)
-            loss *= rim + (1 - rim) * torch.sigmoid((depth / radius - self.R.uniform(0.15, 0.5)) * 10)
-            loss *= 1 + self._smooth(self.R.uniform(2, 6), organ) * self.R.uniform(0, 0.3)
-        # Only the middle slice's organ is known. In the others, what is far darker than it stays as it is.
-        share = torch.sigmoid((depth - 0.1) / self.R.uniform(0.3, 0.55 + 0.04 * radius * (not cyst))) * organ
-        ct.lerp_(torch.minimum(ct, (ct - level).clamp_(-0.12 * level, 0.1 * level) + level * (1 - loss)), share)
-        label[1:] = label[1:].maximum((depth[len(depth) // 2] + 0.5).clamp(0, 1) * organ)
+    def _field(self, cell: float, spread: float, side: int) -> np.ndarray:
+        """About 1, with bumps ``cell`` pixels across."""
+        coarse = 1 + 1.5 * spread * self._normal(1, *[int(side / cell) + 2] * 2).numpy()
+        return warp(coarse, np.eye(2, 3) / cell, side)[0]
+
+    def _paint(self, ct: np.ndarray, organ: np.ndarray, lesion: np.ndarray, unit: float | None = None) -> None:
+        """In place. ``darkening`` counts in ``unit``, by default the organ's level."""
+        if len(places := np.flatnonzero(organ - lesion > 0.9)) < 50:
+            return
+        levels, uniform = np.sort(ct[len(ct) // 2].ravel()[places[:: len(places) // 50]]), self.R.uniform
+        level, darkening = levels[len(levels) // 2], self._log_uniform(self.darkening)
+        for _ in range(self.R.randint(self.most) + 1):
+            radius, own = self._log_uniform(self.radius), darkening * uniform(0.85, 1.15)
+            solid, side = unit is not None or own < 0.45 or self.R.rand() < 0.4, 2 * int(1.6 * radius) + 9
+            radii = radius * self._field(radius * 0.8, uniform(0.02, 0.17 if solid else 0.07), side)
+            drops = own * (unit or level) * self._field(uniform(2, 6), uniform(0, 0.3) * solid, side)
+            shape = [uniform(0.8, 1.25), uniform(0.3, 0.55 + 0.04 * radius * solid), uniform(0.15, 0.5) * radius]
+            shape += [uniform(0.35, 1) if solid and unit is None else 1, level, 0.11 * abs(3 * unit if unit else level)]
+            x, y = divmod(places[self.R.randint(len(places))], organ.shape[1])
+            heights, fields = self.depths - uniform(-0.8, 0.8) * radius, np.array([radii, drops], np.float32)
+            paint(ct, organ, lesion, fields, heights, x, y, np.array(shape, np.float32))
 
     def __call__(self, data: Data) -> Data:
-        healthy = data["label"][0] - data["label"][1:].sum(0) > 0.9
-        if self.R.rand() >= self.prob or len(places := healthy.nonzero()) < 50:
+        if self.R.rand() >= self.prob:
             return data
-        image, label = data["image"].clone(), data["label"].clone()
-        ct, darkening = image[: len(self.depths)], self._log_uniform(self.darkening)
-        level = float(ct[len(ct) // 2][healthy].median())
-        for _ in range(self.R.randint(self.most) + 1):
-            centre = places[self.R.randint(len(places))].tolist()
-            self._paint(
-                ct, label, centre, self._log_uniform(self.radius), darkening * self.R.uniform(0.85, 1.15), level
-            )
-        return {**data, "image": image, "label": label}
+        image, label = (np.array(data[key].numpy(), np.float32, order="C") for key in ("image", "label"))
+        self._paint(image[: len(self.depths)], label[0], label[1] if len(label) > 1 else np.zeros_like(label[0]))
+        return {**data, "image": torch.from_numpy(image), "label": torch.from_numpy(label)}
+
+
+class RandLesiond(RandTumoursd):
+    """One solid lesion, for an image on any scale: ``contrast`` is in its own units.
+
+    Args:
+        target: True if the organ is the last image channel, and the label gains the lesion. False if the label is
+            the organ, and stays so.
+    """
+
+    def __init__(
+        self, prob: float, depths: Sequence[float], radius: Sequence[float], contrast: Sequence[float], target: bool
+    ) -> None:
+        super().__init__(prob, depths, radius, contrast, most=1)
+        self.target = target
+
+    def __call__(self, data: Data) -> Data:
+        if self.R.rand() >= self.prob:
+            return data
+        image, label = (np.array(data[key].numpy(), np.float32, order="C") for key in ("image", "label"))
+        organ, lesion = (image[-1], label[-1]) if self.target else (label[-1], np.zeros_like(label[-1]))
+        self._paint(image[: len(self.depths)], organ, lesion, unit=1)
+        return {**data, "image": torch.from_numpy(image), "label": torch.from_numpy(label)}

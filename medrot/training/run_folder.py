@@ -185,12 +185,16 @@ class RunFolder:
             "data_source": "The cohort that this run was trained on",
             "copyright": "Whoever trained this run",
         }
-        channels = len(training.samples[0]["image"])
-        image = metadata["network_data_format"]["inputs"]["image"]
-        if channels != image["num_channels"]:
-            image.update(num_channels=channels, channel_def={str(i): "see the preprocessing" for i in range(channels)})
+        formats = metadata["network_data_format"]
+        for entry, channels in zip(
+            (formats["inputs"]["image"], formats["outputs"]["pred"]), training.channels, strict=True
+        ):
+            if channels != entry["num_channels"]:
+                entry.update(num_channels=channels, channel_def={str(i): "see the configs" for i in range(channels)})
         write_json(target / "metadata.json", metadata)
-        write_json(target / "inference.json", inference | {k: v for k, v in recipe.items() if k in inference})
+        write_json(
+            target / "inference.json", {key: recipe.get(key, inference[key]) for key in inference if key != "members"}
+        )
 
 
 def write_ensemble(folder: Path, members: Sequence[Path]) -> None:
@@ -207,13 +211,12 @@ def copy_bundle(bundle: Bundle, folder: Path) -> None:
     if (folder / CHECKPOINT).is_file() or (folder / WEIGHTS).is_file():
         if Bundle.open(folder).fingerprint() != bundle.fingerprint():
             raise InputError(f"{folder}: holds another first stage; resume the run with the command that began it")
-    else:
-        for file in (
-            *bundle.root.glob("configs/*"),
-            *bundle.root.glob("docs/*.md"),
-            bundle.root / RECORD,
-            bundle.weights(),
-        ):
-            if file.is_file():
-                with atomic(folder / file.relative_to(bundle.root)) as partial:
-                    shutil.copyfile(file, partial)
+        return
+    home = bundle.root if (bundle.root / "configs").is_dir() else bundle.root.parent  # a shipped member has no configs
+    files = {file.relative_to(home): file for file in (*home.glob("configs/*"), *home.glob("docs/*.md"))}
+    for name, file in (files | {RECORD: bundle.root / RECORD, WEIGHTS: bundle.weights()}).items():
+        if name == Path("configs/inference.json"):
+            write_json(folder / name, bundle.config)
+        elif file.is_file():
+            with atomic(folder / name) as partial:
+                shutil.copyfile(file, partial)

@@ -100,14 +100,14 @@ class Samples(Dataset[dict[str, Any]]):
             sizes = [len(np.unique(points[:, 0])) if kind == "target_slice" else 1 for _, points in pools]
             self.pools += pools
             weights += [share * size / sum(sizes) for size in sizes]
-        self.weights = np.array(weights) / sum(weights)
+        self.bounds = np.cumsum(weights)[:-1] / sum(weights)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         random, sampler = np.random.default_rng([self.seed, index]), self.sampler
-        scan, points = self.pools[random.choice(len(self.pools), p=self.weights)]
+        scan, points = self.pools[self.bounds.searchsorted(random.random())]
         number, x, y = points[random.integers(len(points))].tolist()
         factor = random.uniform(min(sampler.stretch), max(sampler.stretch)) * (
-            random.choice((-1, 1)) if sampler.reverse else 1
+            -1 if sampler.reverse and random.random() < 0.5 else 1
         )
         stack = stack_slices(scan.slices(), number, np.rint(sampler.neighbours * factor).astype(int).tolist())
         data = {"image": stack[: -scan.targets], "label": stack[-scan.targets :], "centre": (x, y)}

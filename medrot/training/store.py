@@ -1,6 +1,9 @@
 """Preprocessed scans on disk, keyed by the files' content and the settings, so that none is ever stale."""
 
+import math
+import mmap
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +45,16 @@ class Prepared:
     scan_hash: str
     targets: int = 1
 
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """Parsing the header for each sample would take a tenth of its time."""
+        return np.load(self.file, mmap_mode="r").shape
+
     def slices(self) -> np.ndarray:
         """The array, mapped into memory and not read."""
-        return np.load(self.file, mmap_mode="r")
+        with self.file.open("rb") as stream:
+            whole = np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.float16)
+        return whole[-math.prod(self.shape) :].reshape(self.shape)
 
 
 class Source:

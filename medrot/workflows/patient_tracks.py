@@ -32,10 +32,10 @@ class Earlier(NamedTuple):
     entries: Mapping[str, Entries]
     record: Mapping[str, Any]
 
-    def corrected(self, case: str) -> bool:
-        if case not in self.entries:
-            return False
-        return self.record[case]["corrected"] or self.entries[case].signature() != self.record[case]["rows"]
+    def corrected(self, case: str) -> list[str]:
+        """What the user has changed, now or before: the case's "rows", and perhaps its "matches"."""
+        now = self.entries[case].signatures() if case in self.entries else {}
+        return [key for key in now if key in self.record[case]["corrected"] or now[key] != self.record[case][key]]
 
 
 def _change(now: float | None, before: float | None) -> float | None:
@@ -86,9 +86,7 @@ class PatientTracks:
         assessments = assess([visit.timepoint(organs) for visit in self._visits], targets, new_mm)
         self.tracks, self.responses = [crop.row for crop in self._crops], []
         for case, head, visit, found, notes in zip(cases, heads, self._visits, assessments, notices, strict=True):
-            self.record[case.name]["rows"] = entries_of(
-                row for row in self.tracks if row["case"] == case.name
-            ).signature()
+            self.record[case.name] |= entries_of(row for row in self.tracks if row["case"] == case.name).signatures()
             notes += ["a model drew these lesions: check them"] * (case.name in segmented)
             day = (dates[case.name].date() - dates[cases[0].name].date()).days
             self.responses.append(head | {"day": day} | self._response(visit, found, targets, notes))
@@ -128,7 +126,12 @@ class PatientTracks:
             )
         given = [entries.tracks.get(lesion.number, frozenset()) for lesion in lesions] if entries else None
         visit = self._follower.add(
-            scan, labels, lesions, given, entries.absent if entries else {}, self.record[case.name]["corrected"]
+            scan,
+            labels,
+            lesions,
+            given,
+            entries.absent if entries else {},
+            "matches" in self.record[case.name]["corrected"],
         )
         self._visits.append(visit)
         self._entries.append(entries or Entries())

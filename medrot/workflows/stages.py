@@ -32,25 +32,22 @@ def open_stages(
         bundle = Bundle.open(bundle.root, ["train.json", *(f"{name}.yaml" for name in names if name != "default")])
     own = {key.removeprefix(_PREFIX): value for key, value in settings.items() if key.startswith(_PREFIX)}
     last = bundle.members()[0].with_settings({k: value for k, value in settings.items() if not k.startswith(_PREFIX)})
-    first = last.first_stage()
+    first = last.first_stage(["train.json"])
     if first is None:
         if own or first_stage is not None:
             raise InputError(f"{last.name} has no first stage")
         return [last], None
     if first_stage is None:
         shared = {key: settings[key] for key in BOTH_STAGES if key in settings}
-        return [last, Bundle.open(first.root, ["train.json"]).members()[0].with_settings(shared | own)], None
+        return [last, first.members()[0].with_settings(shared | own)], None
     given = Bundle.open(first_stage)
     if own or given.name != first.name:
         raise InputError(f"{first_stage}: the first stage must be a trained {first.name}, and takes no settings")
-    for member in given.members():
-        member.network()
+    given.network()
     return [last], given
 
 
 def of_fold(trained: "Bundle", fold: int | None) -> "Bundle":
-    """From a cross-validation, the member that left ``fold`` out. Any other bundle serves every fold."""
-    members = {member.root.name: member for member in trained.members()}
-    if len(members) > 1 and f"fold_{fold}" not in members:
-        raise InputError(f"{trained.root}: holds a network for each fold; give one of its {', '.join(members)}")
-    return members.get(f"fold_{fold}", trained.members()[0])
+    """Of an ensemble, the member that left ``fold`` out, or else the first."""
+    members = trained.members()
+    return next((member for member in members if member.record().get("fold") == fold), members[0])

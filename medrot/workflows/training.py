@@ -82,10 +82,11 @@ class _Run:
 
     def _starts(self, fold: int | None) -> list["Bundle"]:
         """The weights that each stage starts from."""
-        from medrot.inference import Bundle
-
-        sources = of_fold(self.init, fold).stages()[: len(self.stages)] if self.init else []
-        return [of_fold(Bundle.open(source.root, ["train.json"]), fold) for source in sources]
+        if self.init is None:
+            return []
+        last = of_fold(self.init, fold)
+        first = last.first_stage(["train.json"]) if self.stages[1:] else None
+        return [last, of_fold(first, fold)] if first else [last]
 
     def splits(self, folds: Sequence[int | None] | None, share: float) -> list["Split"]:
         """Of these folds, or of all; checked for leaks."""

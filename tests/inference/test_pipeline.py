@@ -8,7 +8,15 @@ from monai.data import MetaTensor
 from monai.inferers import SliceInferer
 
 from medrot import InputError
-from medrot.inference import Bundle, DropDoubtfuld, KeepOrgand, SliceStackInferer, ToScanGridd
+from medrot.inference import (
+    Bundle,
+    DropDoubtfuld,
+    KeepGivenOrgand,
+    KeepOrgand,
+    RefineOrgand,
+    SliceStackInferer,
+    ToScanGridd,
+)
 
 
 def test_sliding_windows_equal_monais_slice_inferer():
@@ -38,6 +46,23 @@ def test_the_organ_is_the_largest_sure_region_with_holes_filled():
     assert not mask(KeepOrgand(10, plenty_ml=65)).any()
     assert np.array_equal(mask(KeepOrgand(10, plenty_ml=60)), probability[0] == 0.6)
     assert np.array_equal(mask(DropDoubtfuld(0.2)), probability[0] > 0.9)
+
+
+def test_the_second_stage_overrules_the_first_only_where_it_is_sure_and_never_the_user():
+    def line(*values):
+        return MetaTensor(
+            torch.tensor(values).float().view(-1, 8, 1, 1), affine=torch.diag(torch.tensor([10.0, 10, 10, 1]))
+        )
+
+    organ = line([1, 1, 1, 1, 0, 0, 0, 0])
+    logits = line([0] * 8, [-5, -0.5, 5, 0, 0, 0.5, -5, 5], [-20, -20, -20, 9, 9, -20, -20, -20])
+
+    def mask(**given):
+        data = RefineOrgand(trust=1)({"pred": logits, "organ": organ, "scan": organ, **given})
+        return KeepGivenOrgand()(ToScanGridd()(data))["pred"].flatten().tolist()
+
+    assert mask() == [0, 1, 1, 2, 2, 0, 0, 0]
+    assert mask(given_organ=organ.byte()) == [1, 1, 1, 2, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize(

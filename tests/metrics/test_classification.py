@@ -50,6 +50,7 @@ def test_the_auc_interval_covers_with_few_clustered_patients(shift):
 def test_a_perfect_small_sample_keeps_a_wide_interval():
     summary = classification_summary([0] * 10 + [1] * 4, [0.1] * 10 + [0.9] * 4)
     assert summary["auc"] == 1 and summary["intervals"]["auc"][0] < 0.8
+    assert summary["intervals"]["f1"][0] == pytest.approx(2 / (1 + 0.025**-0.25))
     assert summary["intervals"]["sensitivity"] == pytest.approx([0.025**0.25, 1])
 
 

@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 
-from medrot.training import RandDecoyd, RandIntensityd, RandLesiond, RandMaskWarpd, RandPatchd
+from medrot.training import RandDecoyd, RandIntensityd, RandLesiond, RandMaskWarpd, RandPatchd, RandTumoursd
+from medrot.training._kernels import warp
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -45,3 +48,25 @@ def test_a_decoy_is_soft_tissue_with_no_label(seed):
     out = RandDecoyd(1, depths=[-2, 0, 2]).set_random_state(seed)(data)
     assert out["image"].shape == (3, 96, 96) and not out["label"].any()
     assert ((out["image"][1] > 0.1) & (out["image"][1] < 0.95)).sum() > 200
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_painted_tumours_darken_the_organ_by_their_share_and_join_the_label(seed):
+    image, label = torch.zeros(3, 64, 64), torch.zeros(2, 64, 64)
+    image[:, :, :40], label[0, :, :40] = 2, 1
+    paint = RandTumoursd(1, depths=[-50, 0, 2], radius=(12, 14), darkening=(0.5, 0.5), most=1).set_random_state(seed)
+    out = paint({"image": image, "label": label})
+    lesion, ct = out["label"][1] > 0.5, out["image"][1]
+    assert 0.8 < ct[lesion].mean() < 1.7 and ct[:, :40][~lesion[:, :40]].mean() > 1.97 and not ct[:, 40:].any()
+    assert torch.equal(out["image"][0], image[0]) and torch.equal(out["label"][0], label[0]) and not label[1].any()
+    assert not lesion[:, 40:].any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_warp_is_bilinear_with_zeros_outside(seed):
+    random = np.random.default_rng(seed)
+    planes, matrix = random.random((2, 9, 14)), np.c_[random.normal(size=(2, 2)), random.uniform(0, 9, 2)]
+    expected = [
+        ndimage.affine_transform(one, matrix, output_shape=(11, 11), order=1, mode="grid-constant") for one in planes
+    ]
+    assert warp(planes, matrix, 11) == pytest.approx(np.array(expected), abs=1e-5)

@@ -44,3 +44,9 @@ def test_centring_removes_the_contrast_level():
 def test_clipping_keeps_int16():
     out = T.ClipHUd("image", (-40, 160))(DATA)["image"]
     assert out.dtype == torch.int16 and np.array_equal(out[0], HU.clip(-40, 160))
+
+
+def test_scaling_puts_fat_at_zero_and_the_organ_at_one():
+    image, mask = torch.tensor([[[-40.0, 110, 110, 35]]]), torch.tensor([[[0, 1, 1, 1]]])
+    assert T.ScaleToOrgan()(image, mask).flatten().tolist() == [0, 1, 1, 0.5]
+    assert T.ScaleToOrgan()(image.clamp(max=0), mask).max() == 0.5

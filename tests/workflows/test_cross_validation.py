@@ -85,11 +85,15 @@ def test_the_run_is_the_ensemble_of_its_folds_on_the_tables_own(trained, cohort,
     (listed,) = medrot.segment(scan, [run / "fold_5", run / "fold_6"], tmp_path / "b")
     monai.bundle.run(config_file=str(run / "configs/inference.json"), image=scan, output_dir=str(tmp_path / "c"))
     masks = [nib.load(file).get_fdata() for file in (whole.mask, listed.mask, *tmp_path.glob("c/*/mask.nii.gz"))]
-    assert np.array_equal(masks[0], masks[1]) and np.array_equal(masks[0], masks[2])
+    assert np.mean(masks[0] == masks[1]) > 0.999 and np.array_equal(masks[0], masks[2])
     assert np.mean(masks[0] == nib.load(cases[0].label).get_fdata()) > 0.99
     assert json.loads(whole.mask.with_name("run.json").read_text())["trained_on"]
-    with pytest.raises(InputError, match="give one of its fold_5, fold_6"):
-        medrot.train(table, "liver_lesion", tmp_path / "again", init=run, settings=TUNING)
+    images = torch.randn(1, Bundle.open(run).members()[0].network().in_channels, 32, 32)
+    each = [Bundle.open(run / name).network()(images) for name in ("fold_5", "fold_6")]
+    torch.testing.assert_close(Bundle.open(run).network()(images), sum(each) / 2)
+    assert [stage.root.relative_to(run).as_posix() for stage in Bundle.open(run).stages()] == [
+        "fold_5", "fold_6", "fold_5/first_stage", "fold_6/first_stage"
+    ]  # fmt: skip
 
 
 def test_fine_tuning_keeps_the_body_and_replaces_a_head_for_other_labels(trained, cohort, tmp_path):

@@ -76,8 +76,9 @@ def test_new_vanished_and_reappearing_lesions_and_their_pairs(study, tmp_path):
 def test_merging_and_splitting(study, tmp_path):
     left, right = (30, 8, 0), (56, 8, 0)
     apart, joined = [(left, 10), (right, 9)], [(left, 15), (right, 14)]
-    merged = medrot.track(study(apart, joined), tmp_path / "a")
-    assert story(merged) == [(1, "1+2", "merged")] and merged.responses[1]["sum_mm"] == pytest.approx(55, abs=2.6)
+    merged = medrot.track(study(apart, joined, joined, apart), tmp_path / "a")
+    assert story(merged) == [(1, "1+2", "merged"), (2, "1+2", "merged"), (3, "1", "matched"), (3, "2", "matched")]
+    assert merged.responses[1]["sum_mm"] == pytest.approx(55, abs=2.6)
     split = medrot.track(study(joined, apart), tmp_path / "b")
     assert story(split) == [(1, "1", "split")] * 2 and split.responses[1]["sum_mm"] == pytest.approx(38, abs=5)
     assert merged.pairs == split.pairs == []
@@ -99,6 +100,10 @@ def test_a_scan_of_somewhere_else_or_an_empty_label_is_not_evaluable(study, save
     label = nib.load(tmp_path / "2_l.nii")
     save("2_l.nii", np.zeros(label.shape, np.uint8), label.affine)
     assert responses(medrot.track(table, tmp_path / "out")) == "NE NE"
+    edit(tmp_path / "out/tracks.csv", lambda row: row | {"remark": "seen"})
+    assert responses(medrot.track(table, tmp_path / "out")) == "NE NE"
+    edit(tmp_path / "out/tracks.csv", lambda row: row | ({"status": "Vanished"} if row["case"] == "v2" else {}))
+    assert responses(medrot.track(table, tmp_path / "out")) == "NE CR"
 
 
 def test_corrections_last_through_new_visits_and_are_never_dropped(study, tmp_path):
