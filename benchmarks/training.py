@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from benchmarks.timing import MODULE, print_table, process
@@ -54,7 +55,7 @@ def _memory(case, folder):
     scan, label, rows = load_scan(case.image), load_label(case.label), []
     write_mask(folder / "label.nii.gz", label.array, label)
     for number in range(120):
-        write_nifti(folder / f"{number}.nii.gz", scan.array + number, scan)
+        write_nifti(folder / f"{number}.nii.gz", np.roll(scan.array, number, 0), scan)
     for count in (12, 120):
         write_csv(
             folder / "t.csv", [{"case": n, "image": f"{n}.nii.gz", "label": "label.nii.gz"} for n in range(count)]

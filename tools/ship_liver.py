@@ -1,4 +1,4 @@
-"""Copy a cross-validation of ``liver_lesion`` into the two shipped bundles: ``python tools/ship_liver.py RUN``."""
+"""Copy ``RUN/fold_0``, ``fold_1``, ... of ``liver_lesion`` into the members of the two shipped bundles."""
 
 import argparse
 import shutil
@@ -10,9 +10,9 @@ from medrot.training.loop import save
 
 def ship(run: Path) -> None:
     """Filters are kept as float16, which halves the files; they load as float32."""
-    trained = Bundle.open(run)
-    for name, stage in (("liver_lesion", trained), ("liver_mask", trained.first_stage())):
-        for source, target in zip(stage.members(), Bundle.open(SHIPPED / name).members(), strict=True):
+    for name, stage in (("liver_lesion", "."), ("liver_mask", "first_stage")):
+        for fold, target in enumerate(Bundle.open(SHIPPED / name).members()):
+            source = Bundle.open(run / f"fold_{fold}" / stage)
             if source.settings_hash("preprocessing", "network_def") != target.settings_hash(
                 "preprocessing", "network_def"
             ):

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from medrot.inference.blending import OnScanGrid, decide
 from medrot.inference.slabs import Stream
-from medrot.io.volume import voxel_ml
+from medrot.io.volume import bounding_box, voxel_ml
 from medrot.metrics.runs import LabelRuns, ranges
 from medrot.transforms import CropToMask
 from medrot.transforms._meta import grid_of, plain, with_meta
@@ -87,22 +87,34 @@ class RefineOrgand(Transform):
 
     Args:
         trust: what the first stage's mask adds to the organ's logit, or takes from it. A user's mask decides alone.
-        lesion_bias: added to the lesion's logit.
         least_ml, sure: for the lesions, as in ``DropDoubtfuld``.
+        least_inside: the share of a lesion that must lie in the first stage's mask. With less it is taken for a
+            neighbour, such as the stomach, and its outer part leaves the organ too.
     """
 
-    def __init__(self, trust: float = 1, lesion_bias: float = 0, least_ml: float = 0.05, sure: float = 0.9) -> None:
-        self.trust, self.lesion_bias = trust, lesion_bias
+    def __init__(self, trust: float = 1, least_ml: float = 0.05, sure: float = 0.9, least_inside: float = 0.3) -> None:
+        self.trust, self.least_inside = trust, least_inside
         self.organ, self.lesions = KeepOrgand(0), DropDoubtfuld(least_ml, sure)
 
     def __call__(self, data: Data) -> Data:
         logits, given, affine = plain(data["pred"]).clone(), "given_organ" in data, grid_of(data["pred"]).affine
-        logits[0] -= (30 if given else self.trust) * (2 * plain(data["organ"])[0].float() - 1)
-        logits[2] += self.lesion_bias
+        first = plain(data["organ"])[0].float()
+        logits[0] -= (30 if given else self.trust) * (2 * first - 1)
         background, _, lesion = logits.softmax(0).numpy()
-        organ = 1 - background if given else self.organ.cleaned(1 - background, affine)
-        lesion = np.minimum(self.lesions.cleaned(lesion, affine), organ)
-        return {**data, "pred": with_meta(torch.from_numpy(np.stack([organ - lesion, lesion])), data["pred"])}
+        organ, kept, outside = 1 - background, np.zeros_like(lesion), first.numpy() < 0.5
+        if found := bounding_box(lesion > 0.5):
+            box = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in found)
+            regions, count = ndimage.label(lesion[box] > 0.5)
+            stray = np.bincount(regions[outside[box]], minlength=count + 1) > (1 - self.least_inside) * np.bincount(
+                regions.ravel()
+            )
+            strays = stray[regions] & (regions > 0)
+            organ[box] -= lesion[box] * (strays & outside[box])
+            own = self.lesions.cleaned(lesion[box] * ~strays, affine)
+            kept[box] = own * ndimage.maximum_filter(own > 0.5, 3)  # a soft edge, but no doubt elsewhere
+        organ = organ if given else self.organ.cleaned(organ, affine)
+        kept = np.minimum(kept, organ)
+        return {**data, "pred": with_meta(torch.from_numpy(np.stack([organ - kept, kept])), data["pred"])}
 
 
 class KeepGivenOrgand(Transform):

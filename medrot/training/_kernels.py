@@ -5,6 +5,9 @@ from numba import njit
 
 _kernel = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
+_HIGHEST = np.float32(6)
+_ROOTS = np.linspace(0.15, np.sqrt(_HIGHEST), 40)
+_FIT = np.linalg.pinv(np.vander(_ROOTS, 8))
 
 
 @_kernel
@@ -80,10 +83,21 @@ def paint(
 
 
 @_kernel
-def finish(values: np.ndarray, bent: np.ndarray, noise: np.ndarray, out: np.ndarray, settings: np.ndarray) -> None:
-    """``bent * gain + shift + noise * spread``, flat. With a ceiling it is clipped, and 0 where ``values`` is."""
+def vary(values: np.ndarray, curve: np.ndarray, noise: np.ndarray, out: np.ndarray, settings: np.ndarray) -> None:
+    """``values * gain + shift + noise * spread``, flat. With a ``power`` curve first, it is clipped, and 0 stays 0."""
     gain, shift, spread, ceiling = settings[0], settings[1], settings[2], settings[3]
+    if not len(curve):
+        for i in range(len(out)):
+            out[i] = values[i] * gain + shift + noise[i] * spread
+        return
+    a, b, c, d, e, f, g, h = curve[0], curve[1], curve[2], curve[3], curve[4], curve[5], curve[6], curve[7]
     for i in range(len(out)):
-        value = bent[i] * gain + shift + noise[i] * spread
-        tissue = min(max(values[i] * np.float32(20), _ZERO), _ONE)
-        out[i] = min(max(value, _ZERO), ceiling) * tissue if ceiling > 0 else value
+        value = min(max(values[i], _ZERO), _HIGHEST)
+        t = np.sqrt(value)
+        bent = ((((((a * t + b) * t + c) * t + d) * t + e) * t + f) * t + g) * t + h
+        out[i] = min(max(bent * gain + shift + noise[i] * spread, _ZERO), ceiling) * min(value * np.float32(20), _ONE)
+
+
+def power(gamma: float | None) -> np.ndarray:
+    """``x ** gamma`` for x up to 6, as a polynomial in its root, which unlike a power or a table runs in vectors."""
+    return np.zeros(0, np.float32) if gamma is None else (_FIT @ _ROOTS ** (2 * gamma)).astype(np.float32)

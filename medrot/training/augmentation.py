@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from monai.transforms import Randomizable, Transform
 from torch import Tensor
 
-from medrot.training._kernels import finish, warp
+from medrot.training._kernels import power, vary, warp
 
 Data = Mapping[Hashable, Any]
 
@@ -32,7 +32,7 @@ class _Random(Randomizable, Transform):
     def _normal(self, *shape: int) -> Tensor:
         """Not to be written to. Drawing fresh numbers would cost more than all the rest of a sample."""
         size = math.prod(shape)
-        start = self.R.randint(len(bank := _noise(max(20, size.bit_length() + 2))) - size)
+        start = int(self.R.rand() * (len(bank := _noise(max(20, size.bit_length() + 2))) - size))
         return bank[start : start + size].view(shape)
 
     def _smooth(self, cell: float, like: Tensor) -> Tensor:
@@ -89,14 +89,14 @@ class RandIntensityd(_Random):
 
     def __call__(self, data: Data) -> Data:
         image = np.ascontiguousarray(data["image"].numpy(), np.float32)
-        out, size = image.copy(), self.channels * image[0].size
-        ct = bent = image.reshape(-1)[:size]
-        if self.gamma:
-            bent = torch.from_numpy(ct).clamp(min=1e-6).log_().mul_(self._log_uniform(self.gamma)).exp_().numpy()
-        settings = [self._log_uniform(self.gain), self.R.uniform(-self.shift, self.shift)]
-        settings += [self.R.uniform(0, self.noise) * (self.R.rand() < 0.5)]
-        settings += [self._log_uniform(self.ceiling) if self.ceiling else bool(self.gamma)]
-        finish(ct, bent, self._normal(size).numpy(), out.reshape(-1)[:size], np.array(settings, np.float32))
+        out, size = np.empty_like(image), self.channels * image[0].size
+        out[self.channels :] = image[self.channels :]
+        curve, settings = power(self._log_uniform(self.gamma) if self.gamma else None), [self._log_uniform(self.gain)]
+        settings += [self.R.uniform(-self.shift, self.shift), self.R.uniform(0, self.noise) * (self.R.rand() < 0.5)]
+        settings += [self._log_uniform(self.ceiling) if self.ceiling else 1]
+        vary(
+            image.reshape(-1), curve, self._normal(size).numpy(), out.reshape(-1)[:size], np.array(settings, np.float32)
+        )
         return {**data, "image": torch.from_numpy(out)}
 
 

@@ -18,7 +18,8 @@ class RandTumoursd(_Random):
     Args:
         depths: each image channel's distance from the middle slice, in pixels.
         radius: the range, in pixels.
-        darkening: the range of the share of the organ's level that a core loses.
+        darkening: the range of the share of the organ's level that a core loses. The largest lesions lose twice the
+            least, even at the rim: anything large and fainter is how a healthy liver varies.
         most: lesions in a sample.
     """
 
@@ -42,11 +43,17 @@ class RandTumoursd(_Random):
         level, darkening = levels[len(levels) // 2], self._log_uniform(self.darkening)
         for _ in range(self.R.randint(self.most) + 1):
             radius, own = self._log_uniform(self.radius), darkening * uniform(0.85, 1.15)
+            faintest = self.darkening[0] * (0.6 + 1.4 * radius / self.radius[1]) * (unit is None)
+            own = max(own, faintest)
             solid, side = unit is not None or own < 0.45 or self.R.rand() < 0.4, 2 * int(1.6 * radius) + 9
             radii = radius * self._field(radius * 0.8, uniform(0.02, 0.17 if solid else 0.07), side)
             drops = own * (unit or level) * self._field(uniform(2, 6), uniform(0, 0.3) * solid, side)
             shape = [uniform(0.8, 1.25), uniform(0.3, 0.55 + 0.04 * radius * solid), uniform(0.15, 0.5) * radius]
-            shape += [uniform(0.35, 1) if solid and unit is None else 1, level, 0.11 * abs(3 * unit if unit else level)]
+            shape += [
+                max(uniform(0.35, 1), faintest / own) if solid and unit is None else 1,
+                level,
+                0.11 * abs(3 * unit if unit else level),
+            ]
             x, y = divmod(places[self.R.randint(len(places))], organ.shape[1])
             heights, fields = self.depths - uniform(-0.8, 0.8) * radius, np.array([radii, drops], np.float32)
             paint(ct, organ, lesion, fields, heights, x, y, np.array(shape, np.float32))

@@ -26,7 +26,7 @@ def body(ct: np.ndarray) -> np.ndarray:
 
 def augmented(augmentation: Any, data: Any, random: np.random.Generator) -> tuple[Tensor, Tensor]:
     """The image and the label after a ``Compose``, all of whose chance comes from ``random``."""
-    state = np.random.RandomState(np.random.PCG64(random.integers(2**63)))
+    state = np.random.RandomState(random.bit_generator)
     for step in augmentation.transforms:
         data = step.set_random_state(state=state)(data) if hasattr(step, "set_random_state") else step(data)
     return plain(data["image"]), plain(data["label"])
@@ -55,6 +55,13 @@ def _points(slices: np.ndarray, kind: str) -> np.ndarray:
     return points[random.choice(len(points), _POINTS, p=weights / weights.sum())].astype(np.int16)
 
 
+def _darken(ct: Tensor, organ: Tensor, share: float, relative: bool) -> None:
+    """In place, in each slice's own organ. Noise keeps its size, and bright vessels their level."""
+    if (size := float(organ.sum())) > 20 and (level := float((ct * organ).sum()) / size) > 0:
+        ct.addcmul_(organ, (3.4 - ct * (2 / level)).clamp_(0, 1), value=-share * level).clamp_(min=0)
+        ct.div_(max(1 - share, 0.5) if relative else 1)
+
+
 class SliceSampler:
     """Draws training slices, and augments them. With several targets, "label" has a channel for each class.
 
@@ -66,6 +73,8 @@ class SliceSampler:
         neighbours: the slice offsets that the network sees.
         augmentation: a ``Compose`` for dictionaries with "image" (channels, x, y), "label" and "centre" (x, y).
         stretch: the offsets are multiplied by a factor from this range, with either sign if ``reverse``.
+        fatty: the share of samples whose organ, the first target, is darkened by 20 to 65%, as a fatty liver is.
+        relative: the image is scaled to the organ's level, so that all else brightens instead, up to twice.
     """
 
     def __init__(
@@ -75,11 +84,13 @@ class SliceSampler:
         augmentation: Any,
         stretch: Sequence[float] = (1, 1),
         reverse: bool = False,
+        fatty: float = 0,
+        relative: bool = False,
     ) -> None:
         if not set(shares) <= set(_KINDS) or min(shares.values()) < 0 or not any(shares.values()):
             raise ValueError(f"shares must give positive numbers for some of {', '.join(_KINDS)}; got {shares}")
         self.shares, self.neighbours, self.augmentation = shares, np.array(neighbours), augmentation
-        self.stretch, self.reverse = stretch, reverse
+        self.stretch, self.reverse, self.fatty, self.relative = stretch, reverse, fatty, relative
 
     def samples(self, scans: Sequence[Prepared], seed: int, batch_size: int) -> "Samples":
         """The training's data set."""
@@ -109,7 +120,11 @@ class Samples(Dataset[dict[str, Any]]):
         factor = random.uniform(min(sampler.stretch), max(sampler.stretch)) * (
             -1 if sampler.reverse and random.random() < 0.5 else 1
         )
-        stack = stack_slices(scan.slices(), number, np.rint(sampler.neighbours * factor).astype(int).tolist())
+        slices, offsets = scan.slices(), np.rint(sampler.neighbours * factor).astype(int).tolist()
+        stack = stack_slices(slices, number, offsets)
+        if sampler.fatty and random.random() < sampler.fatty:
+            organ = stack_slices(slices[:, -scan.targets, None], number, offsets)
+            _darken(stack[: len(offsets)], organ, random.uniform(0.2, 0.65), sampler.relative)
         data = {"image": stack[: -scan.targets], "label": stack[-scan.targets :], "centre": (x, y)}
         image, label = augmented(sampler.augmentation, data, random)
         return {"image": image, "label": as_classes(label) if scan.targets > 1 else label}

@@ -15,6 +15,7 @@ import medrot
 from medrot.inference import Bundle
 from medrot.inference.bundle import SHIPPED
 from medrot.io import load_scan, read_cohort
+from medrot.training.run_folder import copy_bundle
 
 
 def voxels(path):
@@ -28,7 +29,8 @@ def test_monai_loads_and_verifies_the_bundle(name):
         "network_def", str(configs / "metadata.json"), str(configs / "inference.json"), any=40
     )
     theirs = monai.bundle.load(name, bundle_dir=SHIPPED, workflow_type="inference").state_dict()
-    assert all(torch.equal(value, theirs[key].cpu()) for key, value in Bundle.open(name).network().state_dict().items())
+    ours = Bundle.open(name).members()[0].network().state_dict()
+    assert all(torch.equal(value, theirs[key].cpu()) for key, value in ours.items())
 
 
 @pytest.mark.parametrize("inside_hu", [-1000, 0, 100])
@@ -44,14 +46,34 @@ def test_a_cylinder_of_air_water_or_tissue_has_no_liver(save, tmp_path, cli, ins
     )
 
 
-def test_fold_1_was_held_out_and_meets_the_targets(data, tmp_path):
-    table = data / "liver/cases.csv"
-    rest = {load_scan(case.image).content_hash() for case in read_cohort(table) if case.fold != 1}
-    assert [stage.training_scans() for stage in Bundle.open("liver_lesion").stages()] == [rest, rest]
-    medrot.segment(table, "liver_lesion", tmp_path, fold=1)
-    summary = medrot.evaluate(tmp_path, table, regions={"liver": [1, 2], "lesion": [2]}, fold=1).summary
-    assert summary["regions"]["liver"]["dice_mean"] >= 0.92 and summary["regions"]["lesion"]["dice_mean"] >= 0.50
+def test_each_member_left_its_fold_out_and_fold_1_keeps_its_figures(data, tmp_path):
+    table, run = data / "liver/cases.csv", tmp_path / "run"
+    folds = {load_scan(case.image).content_hash(): case.fold for case in read_cohort(table)}
+    stages = Bundle.open("liver_lesion").stages()
+    assert [stage.training_scans() for stage in stages] == [{s for s in folds if folds[s] != k} for k in range(2)] * 2
+    copy_bundle(stages[1].with_settings({"first_stage": "first_stage"}), run)
+    copy_bundle(stages[3], run / "first_stage")
+    medrot.segment(table, run, tmp_path / "out", fold=1)
+    summary = medrot.evaluate(tmp_path / "out", table, preset="lits", fold=1, report=False).summary
+    assert summary["regions"]["liver"]["dice_mean"] >= 0.95
+    assert summary["regions"]["lesion"]["dice_mean_where_present"] >= 0.55
     assert not summary["trained_on"] and not summary["errors"]
+
+
+def test_the_shipped_weights_are_under_15_mb():
+    assert sum(file.stat().st_size for file in SHIPPED.rglob("model.pt")) < 15e6
+
+
+def test_a_shipped_member_serves_as_first_stage_and_as_a_start(cohort, tmp_path):
+    settings = {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "learning_rate": 0}
+    options = {"fold": 1, "first_stage": "liver_mask", "init": "liver_lesion", "settings": settings}
+    run, shipped = (
+        Bundle.open(medrot.train(cohort, "liver_lesion", tmp_path, **options).folder),
+        Bundle.open("liver_lesion"),
+    )
+    assert [stage.root for stage in run.stages()] == [tmp_path, tmp_path / "first_stage"]
+    assert run.stages()[1].fingerprint() == shipped.stages()[3].fingerprint()
+    assert torch.equal(run.network().head.conv.weight, shipped.stages()[1].network().head.conv.weight)
 
 
 def test_the_kidney_weights_meet_their_target_on_scans_that_they_did_not_train_on(data, tmp_path):
@@ -105,4 +127,4 @@ def test_a_real_scan_gives_one_mask_in_any_axis_order_and_through_monai(data, tm
     ]
     subprocess.run(command, cwd=tmp_path, check=True)
     assert np.array_equal(voxels(tmp_path / "theirs/image/mask.nii.gz"), voxels(first.mask))
-    assert json.loads((tmp_path / "theirs/image/run.json").read_text())["trained_on"] is False
+    assert json.loads((tmp_path / "theirs/image/run.json").read_text())["trained_on"] is True

@@ -1,10 +1,20 @@
 import numpy as np
 import pytest
 import torch
+from monai.transforms import Compose
 from scipy import ndimage
 
-from medrot.training import RandDecoyd, RandIntensityd, RandLesiond, RandMaskWarpd, RandPatchd, RandTumoursd
+from medrot.training import (
+    RandDecoyd,
+    RandIntensityd,
+    RandLesiond,
+    RandMaskWarpd,
+    RandPatchd,
+    RandTumoursd,
+    SliceSampler,
+)
 from medrot.training._kernels import warp
+from medrot.training.store import Prepared
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -20,6 +30,12 @@ def test_an_unturned_patch_is_a_crop():
     image = torch.rand(2, 20, 30)
     out = RandPatchd(5, shift=0)({"image": image[:1], "label": image[1:], "centre": (7, 21)})
     torch.testing.assert_close(out["image"], image[:1, 5:10, 19:24])
+
+
+def test_gamma_is_a_power():
+    image = torch.linspace(0.1, 3, 500).view(1, 20, 25)
+    out = RandIntensityd(1, gain=(0.5, 0.5), gamma=(1.3, 1.3), ceiling=(2, 2))({"image": image})["image"]
+    torch.testing.assert_close(out, (image**1.3 / 2).clamp(max=2), atol=5e-4, rtol=0)
 
 
 def test_contrast_spares_the_mask_and_warping_spares_the_ct():
@@ -57,7 +73,7 @@ def test_painted_tumours_darken_the_organ_by_their_share_and_join_the_label(seed
     paint = RandTumoursd(1, depths=[-50, 0, 2], radius=(12, 14), darkening=(0.5, 0.5), most=1).set_random_state(seed)
     out = paint({"image": image, "label": label})
     lesion, ct = out["label"][1] > 0.5, out["image"][1]
-    assert 0.8 < ct[lesion].mean() < 1.7 and ct[:, :40][~lesion[:, :40]].mean() > 1.97 and not ct[:, 40:].any()
+    assert 0 < ct[lesion].mean() < 1.2 and ct[:, :40][~lesion[:, :40]].mean() > 1.97 and not ct[:, 40:].any()
     assert torch.equal(out["image"][0], image[0]) and torch.equal(out["label"][0], label[0]) and not label[1].any()
     assert not lesion[:, 40:].any()
 
@@ -70,3 +86,14 @@ def test_the_warp_is_bilinear_with_zeros_outside(seed):
         ndimage.affine_transform(one, matrix, output_shape=(11, 11), order=1, mode="grid-constant") for one in planes
     ]
     assert warp(planes, matrix, 11) == pytest.approx(np.array(expected), abs=1e-5)
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_fatty_organ_darkens_in_each_slices_own_outline(tmp_path, relative):
+    slices = np.ones((3, 2, 20, 20), np.float16)
+    slices[:, 1] = np.arange(20) < np.array([5, 10, 15])[:, None, None]
+    np.save(tmp_path / "scan.npy", slices)
+    sampler = SliceSampler({"target": 1}, [-2, 2], Compose([]), fatty=1, relative=relative)
+    image = sampler.samples([Prepared(tmp_path / "scan.npy", "")], 0, 1)[0]["image"][:, 0]
+    assert (image < image.max()).sum(1).tolist() == [5, 15] and 0.35 <= image.min() / image.max() <= 0.8
+    assert image.max() > 1.2 if relative else image.max() == 1

@@ -14,7 +14,7 @@ from medrot.io.pairs import Pair, pair_rows, read_pairs, write_pair
 from medrot.training import pictures
 from medrot.workflows import growth
 
-BRIEF = {"epochs": 4, "steps_per_epoch": 15, "batch_size": 8, "learning_rate": 0.01}
+BRIEF = {"epochs": 4, "steps_per_epoch": 15, "batch_size": 8, "learning_rate": 0.01, "pretraining_share": 0.5}
 
 
 @pytest.fixture(scope="module")

@@ -73,7 +73,8 @@ def test_scans_with_no_label_and_one_file_name(cohort, trained, tmp_path):
     assert medrot.prepare(scans, trained.folder, tmp_path / "out").done == ["a_ct", "b_ct"]
     images = contents(tmp_path / "out")
     assert len(set(images.values())) == len(images) == 2
-    assert nib.load(tmp_path / "out/cases/a_ct/image.nii.gz").shape[3] == 2  # the scan, and the first stage's liver
+    cropped = nib.load(tmp_path / "out/cases/a_ct/image.nii.gz")  # to the first stage's liver, on the patient's right
+    assert cropped.affine[0, 3] > -50 and cropped.shape[0] * 1.5 < 200
 
 
 #: Dies without any cleaning up, just before each given rename or replacement of a file.

@@ -102,7 +102,7 @@ def test_an_ensemble_averages_probabilities_and_not_votes(run, scan, tmp_path, c
 
 
 def test_an_ensemble_of_one_cascade_twice_is_that_cascade(trained, scan, tmp_path):
-    strict = Bundle.open(trained.folder).with_settings({"postprocessing.transforms.2.threshold": 0.8})
+    strict = Bundle.open(trained.folder).with_settings({"postprocessing.transforms.1.threshold": 0.8})
     for bundle in (trained.folder, strict):
         alone = mask_of(scan, bundle, tmp_path)
         assert (alone == 2).any() and (mask_of(scan, [bundle] * 2, tmp_path) != alone).sum() <= 2

@@ -28,6 +28,7 @@ postprocessing:
     - {_target_: Activationsd, keys: pred, sigmoid: true}
     - {_target_: medrot.inference.ToScanGridd, threshold: 0.5}
     - {_target_: medrot.inference.AddLesionsd}
+target: lesion
 patch_size: null  # whole slices
 sampler:
   _target_: medrot.training.SliceSampler
@@ -41,3 +42,4 @@ optimizer: {_target_: torch.optim.Adam, params: "$@network_def.parameters()", lr
 learning_rate: 0.001
 cosine_decay: false
 batch_size: 8
+epochs: 50
