@@ -17,11 +17,8 @@ def stack_slices(slices: Any, index: int, neighbours: Sequence[int]) -> Tensor:
     slice's own further channels.
     """
     near = [min(max(index + offset, 0), len(slices) - 1) for offset in neighbours]
-    planes = [slices[number, 0] for number in near] + list(slices[index, 1:])
-    stack = torch.empty(len(planes), *slices.shape[2:], device=torch.as_tensor(planes[0]).device)
-    for place, plane in zip(stack, planes, strict=True):
-        place.copy_(torch.as_tensor(plane))
-    return stack
+    further = list(range(1, slices.shape[1]))
+    return torch.as_tensor(slices[near + [index] * len(further), [0] * len(near) + further]).float()
 
 
 class SliceStackInferer(Inferer):

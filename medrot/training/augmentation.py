@@ -21,8 +21,8 @@ Data = Mapping[Hashable, Any]
 
 
 @cache
-def _noise(power: int) -> Tensor:
-    return torch.randn(2**power, generator=torch.Generator().manual_seed(0))
+def _noise(size: int) -> Tensor:
+    return torch.randn(size, generator=torch.Generator().manual_seed(0))
 
 
 class _Random(Randomizable, Transform):
@@ -32,7 +32,8 @@ class _Random(Randomizable, Transform):
     def _normal(self, *shape: int) -> Tensor:
         """Not to be written to. Drawing fresh numbers would cost more than all the rest of a sample."""
         size = math.prod(shape)
-        start = int(self.R.rand() * (len(bank := _noise(max(20, size.bit_length() + 2))) - size))
+        bank = _noise(2 ** max(20, size.bit_length() + 2))
+        start = self.R.randint(len(bank) - size)
         return bank[start : start + size].view(shape)
 
     def _smooth(self, cell: float, like: Tensor) -> Tensor:

@@ -58,11 +58,14 @@ class RandTumoursd(_Random):
             heights, fields = self.depths - uniform(-0.8, 0.8) * radius, np.array([radii, drops], np.float32)
             paint(ct, organ, lesion, fields, heights, x, y, np.array(shape, np.float32))
 
+    def _paint_sample(self, image: np.ndarray, label: np.ndarray) -> None:
+        self._paint(image[: len(self.depths)], label[0], label[1] if len(label) > 1 else np.zeros_like(label[0]))
+
     def __call__(self, data: Data) -> Data:
         if self.R.rand() >= self.prob:
             return data
         image, label = (np.array(data[key].numpy(), np.float32, order="C") for key in ("image", "label"))
-        self._paint(image[: len(self.depths)], label[0], label[1] if len(label) > 1 else np.zeros_like(label[0]))
+        self._paint_sample(image, label)
         return {**data, "image": torch.from_numpy(image), "label": torch.from_numpy(label)}
 
 
@@ -80,10 +83,6 @@ class RandLesiond(RandTumoursd):
         super().__init__(prob, depths, radius, contrast, most=1)
         self.target = target
 
-    def __call__(self, data: Data) -> Data:
-        if self.R.rand() >= self.prob:
-            return data
-        image, label = (np.array(data[key].numpy(), np.float32, order="C") for key in ("image", "label"))
+    def _paint_sample(self, image: np.ndarray, label: np.ndarray) -> None:
         organ, lesion = (image[-1], label[-1]) if self.target else (label[-1], np.zeros_like(label[-1]))
         self._paint(image[: len(self.depths)], organ, lesion, unit=1)
-        return {**data, "image": torch.from_numpy(image), "label": torch.from_numpy(label)}

@@ -26,7 +26,7 @@ def body(ct: np.ndarray) -> np.ndarray:
 
 def augmented(augmentation: Any, data: Any, random: np.random.Generator) -> tuple[Tensor, Tensor]:
     """The image and the label after a ``Compose``, all of whose chance comes from ``random``."""
-    state = np.random.RandomState(random.bit_generator)
+    state = np.random.RandomState(np.random.PCG64(random.integers(2**63)))
     for step in augmentation.transforms:
         data = step.set_random_state(state=state)(data) if hasattr(step, "set_random_state") else step(data)
     return plain(data["image"]), plain(data["label"])

@@ -53,7 +53,7 @@ class Prepared:
     def slices(self) -> np.ndarray:
         """The array, mapped into memory and not read."""
         with self.file.open("rb") as stream:
-            whole = np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY), np.float16)
+            whole = np.frombuffer(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ), np.float16)
         return whole[-math.prod(self.shape) :].reshape(self.shape)
 
 

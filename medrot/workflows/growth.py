@@ -190,11 +190,12 @@ class GrowthTask:
         elif split.validation:
             log.warning("the validation pairs do not have both labels, so the last epoch's weights are kept")
         used = [(self.hashes[pair.name], grows.get(pair.name)) for pair in (*split.training, *split.validation)]
+        pictures = self._loaded.of(split.training)
         return Parts(
             Pictures(self._loaded.of(training), labels, seed, augmentation, balanced), validator,
-            value_hash([used, hashlib.sha256(self._loaded.of(split.training).numpy().tobytes()).hexdigest()]),
+            value_hash([used, hashlib.sha256(pictures.numpy().tobytes()).hexdigest()]),
             {"labelled_pairs": len(labels), "growing_pairs": int(labels.sum())},
-            Pictures(self._loaded.of(split.training), None, seed, augmentation),
+            Pictures(pictures, None, seed, augmentation),
         )  # fmt: skip
 
     def score(self, table: Path, bundles: Mapping[int, "Bundle"], out: Path, device: str | None) -> Growth:

@@ -31,7 +31,7 @@ class MaskTask:
     rows = staticmethod(cohort_rows)
 
     def __init__(self, cohort: PathLike, label_map: str | Mapping[Any, Any] | None, progress: bool) -> None:
-        self.cohort, self.label_map, self.progress = Path(cohort), label_map, progress
+        self.label_map, self.progress = label_map, progress
         self.cases = read_cohort(cohort, needs=("image", "label"))
         for case in self.cases:
             assert case.image and case.label
