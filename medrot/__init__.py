@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from medrot.workflows.comparison import compare
     from medrot.workflows.curves import curve
     from medrot.workflows.evaluation import evaluate
+    from medrot.workflows.exporting import export
     from medrot.workflows.growth import predict_growth
     from medrot.workflows.inspection import inspect
     from medrot.workflows.preparation import prepare
@@ -24,6 +25,7 @@ __all__ = [
     "compare",
     "curve",
     "evaluate",
+    "export",
     "inspect",
     "predict_growth",
     "prepare",
@@ -35,6 +37,7 @@ __all__ = [
 _WORKFLOWS = {
     "compare": "comparison", "evaluate": "evaluation", "inspect": "inspection", "prepare": "preparation",
     "segment": "segmentation", "train": "training", "curve": "curves", "track": "tracking", "predict_growth": "growth",
+    "export": "exporting",
 }  # fmt: skip
 _PACKAGES = ("inference", "io", "lesions", "metrics", "networks", "report", "training", "transforms", "workflows")
 

@@ -1,6 +1,6 @@
 """``python -m medrot``."""
 
-from medrot.cli import main
+from medrot.cli import console
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(console())

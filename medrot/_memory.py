@@ -1,24 +1,9 @@
-"""Hints to the garbage collector and to the C library's allocator."""
+"""A hint to the C library's allocator."""
 
 import ctypes
-import gc
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's malloc.h
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """For importing MONAI, a fifth of which is the collector searching objects that all stay."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def reuse_freed_memory() -> None:

@@ -8,8 +8,11 @@ from hypothesis import settings
 
 import medrot
 from medrot.cli import main
+from medrot.io.files import write_csv
+from medrot.io.pairs import Pair, pair_rows, write_pair
 from medrot.workflows.phantoms import write_phantoms
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 
@@ -35,6 +38,21 @@ def trained(cohort, tmp_path_factory):
     small = {"network_def.widths": [8, 16, 16, 32], "learning_rate": 0.01, "batch_size": 8, "patch_size": 64}
     settings = {"epochs": 4, "steps_per_epoch": 75, **small, **{f"first_stage.{key}": small[key] for key in small}}
     return medrot.train(cohort, "liver_lesion", tmp_path_factory.mktemp("run"), fold=0, settings=settings)
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    """Sixteen patients with five pairs each. One in five has a dark core and grows, and one has no label."""
+    folder, random, made = tmp_path_factory.mktemp("pairs"), np.random.default_rng(0), []
+    radii = np.hypot(*(np.indices((64, 64)) - 31.5))[..., None]
+    for n in range(80):
+        sizes, grows = random.uniform(10, 20, 2), [True, False, False, False, None][n % 5]
+        made.append(Pair(f"c{n}", f"p{n // 5}", folder / f"{n}.nii", mask=folder / f"m{n}.nii", grows=grows))
+        write_pair(
+            made[-1], random.normal(70, 10, (64, 64, 2)) - 120 * bool(grows) * (radii < sizes / 2), radii < sizes
+        )
+    write_csv(folder / "pairs.csv", pair_rows(made, folder))
+    return folder / "pairs.csv"
 
 
 @pytest.fixture

@@ -5,6 +5,8 @@ import gc
 import sys
 from collections.abc import Callable, Sequence
 
+from medrot._importing import only_segmenting
+from medrot._memory import reuse_freed_memory
 from medrot.cli.arguments import build_parser
 from medrot.errors import InputError
 
@@ -26,9 +28,9 @@ def _run(command: str, options: dict) -> list[str]:
         tracked = medrot.track(**options)
         log.info("%s", tracked.table())
         return list(tracked.errors)
-    if command == "predict-growth":
+    if command in ("predict-growth", "export"):
         options.pop("progress")
-        medrot.predict_growth(**options)
+        getattr(medrot, command.replace("-", "_"))(**options)
         return []
     if command == "segment":
         return [result.case for result in medrot.segment(**options) if result.error]
@@ -57,8 +59,16 @@ def _run(command: str, options: dict) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit status: 0 done, 1 some cases failed and the rest are done, 2 bad input or usage."""
     options = vars(build_parser().parse_args(argv))
-    atexit.register(gc.freeze)  # spares a last, half-second search of MONAI's objects for garbage
     return exit_status(lambda: _run(options.pop("command"), options))
+
+
+def console() -> int:
+    """``main``, in a process that does nothing else."""
+    if sys.argv[1:2] in (["segment"], ["track"]):
+        only_segmenting()
+        reuse_freed_memory()
+    atexit.register(gc.freeze)  # spares a last, half-second search of MONAI's objects for garbage
+    return main()
 
 
 def exit_status(run: Callable[[], list[str]]) -> int:

@@ -182,5 +182,10 @@ def build_parser() -> argparse.ArgumentParser:
     curve.add_argument("--degrees", type=float, default=180, help="the largest turn in augmentation (default: 180)")
     curve.add_argument("--side", type=int, metavar="PIXELS", help="crop and resize the pictures to squares")
 
+    export = command(
+        "export", "Write a bundle's networks as torch.export and ONNX files.", "gets the files, and export.json"
+    )
+    export.add_argument("bundle", metavar="BUNDLE", help=bundles)
+
     command("demo", "Train on phantoms, then segment and score an unseen one.", "default: demo", "demo")
     return parser

@@ -4,14 +4,16 @@ import difflib
 import itertools
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
-from monai.bundle import ConfigParser
+from monai.bundle import ComponentLocator, ConfigParser
 from monai.utils import ensure_tuple
 
 from medrot.errors import InputError
@@ -27,6 +29,12 @@ PIPELINE = ("preprocessing", "network_def", "inferer", "postprocessing")
 def _kind(value: Any) -> str:
     kinds = {bool: "true or false", int: "a number", float: "a number", list: "a list", dict: "a mapping"}
     return kinds.get(type(value), "text")
+
+
+@cache
+def _locator(modules: int) -> ComponentLocator:
+    """Finds MONAI's classes by their short names. It searches every module, so one serves until more are loaded."""
+    return ComponentLocator()
 
 
 class _Mean(torch.nn.ModuleList):
@@ -99,6 +107,7 @@ class Bundle:
     def build(self, *keys: str) -> list[Any]:
         """The objects that the config defines under ``keys``."""
         parser = ConfigParser({**deepcopy(self.config), "bundle_root": str(self.root)})
+        parser.locator = _locator(sum(name.startswith("monai") for name in list(sys.modules)))
         try:
             return [parser.get_parsed_content(key) for key in keys]
         except Exception as error:

@@ -178,7 +178,9 @@ class MergeLabelsd(Transform):
         self.highest = highest
 
     def __call__(self, data: Data) -> Data:
-        plain(data["pred"]).clamp_(max=self.highest)
+        mask = plain(data["pred"])
+        if box := bounding_box(mask.numpy()):  # the zeros around it take no memory until they are written
+            mask[box].clamp_(max=self.highest)
         return data
 
 

@@ -130,17 +130,20 @@ class Segmenter:
 
     def predict(self, image: Tensor, organ: Tensor | None = None) -> Tensor:
         """The uint8 mask of a (1, x, y, z) ``MetaTensor`` of Hounsfield units in RAS order, on the same grid."""
-        entries: dict[Hashable, Any] = {"image": image, "scan": image, "device": str(self.device)}
+        entries: dict[Hashable, Any] = {"image": image, "scan": image}
         if organ is not None:
             entries |= {"organ": organ, "given_organ": organ}
         elif self._first_stages:
-            entries["organ"] = self._first_stages.predict(image)
-            plain(entries["organ"]).clamp_(max=1)
+            entries["organ"] = self._first_stages.organ(image)
         with torch.no_grad():
             try:
                 return self._averaged(entries) if self.members[1:] else self.members[0].run(entries)["pred"]
             except NoOrgan:
                 return with_meta(torch.zeros_like(plain(image), dtype=torch.uint8), image)
+
+    def organ(self, image: Tensor) -> Tensor:
+        """As ``predict``, with 1 for every label."""
+        return MergeLabelsd(1)({"pred": self.predict(image)})["pred"]
 
     def __call__(self, scan: Volume, organ: Volume | None = None) -> np.ndarray:
         """The uint8 mask of ``scan``, in its own axis order. ``organ``, on that grid, stands in for the first stage."""
@@ -161,18 +164,16 @@ class FirstStaged(Transform):
     """
 
     def __init__(self, bundle_root: str, first_stage: str) -> None:
-        self.folder, self.device = first_stage_folder(bundle_root, first_stage), None
+        self.folder = first_stage_folder(bundle_root, first_stage)
 
     @cached_property
     def segmenter(self) -> Segmenter:
-        return Segmenter(Bundle.open(self.folder), self.device)
+        return Segmenter(Bundle.open(self.folder))
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         organ = data.get("organ")
         if organ is None:
-            self.device = data.get("device")
-            organ = self.segmenter.predict(data["image"])
-            plain(organ).clamp_(max=1)
+            organ = self.segmenter.organ(data["image"])
         if not plain(organ).numpy().any():
             raise NoOrgan
         return {**data, "organ": organ, "scan_organ": organ}

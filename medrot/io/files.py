@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -105,6 +105,12 @@ def write_json(path: Path, value: Any) -> None:
     """Write strict JSON, atomically."""
     with atomic(path) as partial:
         partial.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def check_free(folder: Path, names: Iterable[str], cause: str) -> None:
+    """Refuse to go on if any of these is in ``folder``."""
+    if present := [folder / name for name in names if (folder / name).exists()]:
+        raise InputError(f"{present[0]}: exists, and {cause}; choose another output folder")
 
 
 def check_own(folder: Path, marks: Mapping[str, bytes]) -> None:

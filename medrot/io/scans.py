@@ -85,6 +85,19 @@ class ScanFile:
         """In Hounsfield units: int16 where that is exact, else float32."""
         return as_scan(self.read())
 
+    def load_canonical(self) -> Volume:
+        """As ``load``, in the file's own axis order, but as a view of the array that ``Volume.canonical`` gives."""
+        scan = self.load()
+        ras = scan.turned_like(np.eye(4))
+        stored = np.flip(ras.array, tuple(axis for axis in range(3) if ras.array.strides[axis] < 0))
+        if stored.flags.f_contiguous and stored.flags.writeable:  # only mirrored: a long scan is not held twice
+            count = stored.shape[2]
+            for low in range((count + 1) // 2 if min(ras.array.strides) < 0 else 0):
+                ends = low, count - 1 - low
+                stored[..., ends[0]], stored[..., ends[1]] = (ras.array[..., end].copy("F") for end in ends)
+            ras = replace(ras, array=stored)
+        return replace(scan, array=ras.canonical().turned_like(scan.affine).array)
+
 
 def load_scan(path: PathLike, series: str | int | None = None) -> Volume:
     """Read a CT scan in Hounsfield units: int16 where that is exact, else float32.

@@ -104,10 +104,6 @@ class Volume:
         turned = self.turned_like(np.eye(4))
         return replace(turned, array=np.asfortranarray(turned.array))
 
-    def backed_by_canonical(self) -> "Volume":
-        """The same volume, as a view of its canonical array, so that ``canonical`` need never copy again."""
-        return replace(self, array=self.canonical().turned_like(self.affine).array)
-
     def without_voxels(self) -> "Volume":
         """The grid alone, which takes no memory and serves wherever a label is placed ``like`` a scan."""
         return replace(self, array=np.broadcast_to(np.uint8(0), self.array.shape))

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from medrot._compiling import compiled
 from medrot.networks._matmul import matmul
-from medrot.networks._simd import absolute, aligned_zeros, item, kernel, load, splat, store, total
+from medrot.networks._simd import absolute, aligned_zeros, item, load, splat, store, total
 
 LANES = 8
 _ZERO, _ONE = np.float32(0), np.float32(1)
@@ -35,13 +36,13 @@ class Plan(NamedTuple):
     margin: int  # columns of zeros on either side of a ring row
 
 
-@kernel
+@compiled
 def _copy(source: np.ndarray, target: np.ndarray, size: int) -> None:
     for i in range(size):
         target[i] = source[i]
 
 
-@kernel
+@compiled
 def _sum_channels(row: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> None:
     """Each pixel's sum over channels, and the sum of their magnitudes."""
     width, channels = row.shape
@@ -60,7 +61,7 @@ def _sum_channels(row: np.ndarray, sums: np.ndarray, sizes: np.ndarray) -> None:
         sums[x], sizes[x] = signed, size
 
 
-@kernel
+@compiled
 def _tap_starts(plan: Plan, taps: np.ndarray, centre: int, columns: int, starts: np.ndarray) -> None:
     """The ring pixel under each unturned tap of the first patch in the row at ``centre``."""
     for t in range(len(taps)):
@@ -68,7 +69,7 @@ def _tap_starts(plan: Plan, taps: np.ndarray, centre: int, columns: int, starts:
         starts[t] = slot * columns + plan.margin + plan.first_x + int(taps[t, 0])
 
 
-@kernel
+@compiled
 def _angles(
     sums: np.ndarray, sizes: np.ndarray, starts: np.ndarray, step: int, taps: np.ndarray, noise: np.ndarray,
     angles: np.ndarray,
@@ -95,7 +96,7 @@ def _angles(
         inverse[x] = _ONE / norm if has_x & has_y else _ZERO
 
 
-@kernel
+@compiled
 def _turn_taps(
     plan: Plan, taps: np.ndarray, centre: int, columns: int, angles: np.ndarray, corners: np.ndarray, turned: np.ndarray
 ) -> None:
@@ -127,7 +128,7 @@ def _turn_taps(
             upper[x], lower[x] = slot * pitch + column, below * pitch + column
 
 
-@kernel
+@compiled
 def _gather(
     plan: Plan, ring: np.ndarray, starts: np.ndarray, corners: np.ndarray, turned: np.ndarray, bias: np.ndarray,
     angles: np.ndarray, out: np.ndarray, slopes: np.ndarray,
@@ -168,7 +169,7 @@ def _gather(
         out[(x + 1) * channels - 2], out[(x + 1) * channels - 1] = item(angles, x), item(angles, width + x)
 
 
-@kernel
+@compiled
 def forward(
     plan: Plan, taps: np.ndarray, noise: np.ndarray, images: np.ndarray, weights: np.ndarray, bias: np.ndarray,
     out: np.ndarray, angles: np.ndarray, slopes: np.ndarray, begin: int, end: int,
@@ -216,7 +217,7 @@ def forward(
         _copy(line, out[n, row], out.shape[2])
 
 
-@kernel
+@compiled
 def _scatter(
     plan: Plan, ring: np.ndarray, starts: np.ndarray, corners: np.ndarray, turned: np.ndarray, grad: np.ndarray
 ) -> None:
@@ -243,7 +244,7 @@ def _scatter(
                 store(ring, lower + pitch, load(ring, lower + pitch, LANES) + bottom_right)
 
 
-@kernel
+@compiled
 def _scatter_angles(
     plan: Plan, taps: np.ndarray, starts: np.ndarray, angles: np.ndarray, slopes: np.ndarray, grad: np.ndarray,
     pulls: np.ndarray, sums: np.ndarray,
@@ -265,7 +266,7 @@ def _scatter_angles(
             target[np.uintp(x * plan.stride_x)] += pulls[x] * (dy * cosine[x] - dx * sine[x])
 
 
-@kernel
+@compiled
 def _add_to_channels(mixed: np.ndarray, sums: np.ndarray, line: np.ndarray, channels: int) -> None:
     """``line = mixed[:, :channels] + sums[:, None]``, flat."""
     for x in range(len(mixed)):
@@ -274,7 +275,7 @@ def _add_to_channels(mixed: np.ndarray, sums: np.ndarray, line: np.ndarray, chan
             store(line, x * channels + c, load(mixed, x * mixed.shape[1] + c, LANES) + shared)
 
 
-@kernel
+@compiled
 def backward(
     plan: Plan, taps: np.ndarray, images: np.ndarray, transposed: np.ndarray, angles: np.ndarray, slopes: np.ndarray,
     grad_out: np.ndarray, grad_images: np.ndarray, begin: int, end: int,

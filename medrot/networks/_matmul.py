@@ -3,12 +3,13 @@
 import numpy as np
 from numba import njit
 
+from medrot._compiling import compiled
 from medrot.networks._simd import WIDE, item, load, splat, store
 
 _ROWS = 48
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def matmul(
     a: np.ndarray, a_row: int, a_step: int, b: np.ndarray, c: np.ndarray, rows: int, depth: int, add: bool
 ) -> None:
@@ -86,7 +87,7 @@ def _store_column(
     store(c, c3, v3)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, begin: int, end: int) -> None:
     """Rows ``begin`` to ``end`` of ``a @ b``."""
     for first in range(begin, end, _ROWS):
@@ -94,7 +95,7 @@ def product(a: np.ndarray, b: np.ndarray, out: np.ndarray, begin: int, end: int)
         matmul(a[first:], len(b), 1, b, out[first:], rows, len(b), False)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def transposed_product(a: np.ndarray, b: np.ndarray, begin: int, end: int) -> np.ndarray:
     """The share of rows ``begin`` to ``end`` in ``a.T @ b``."""
     out = np.zeros((a.shape[1], b.shape[1]), np.float32)

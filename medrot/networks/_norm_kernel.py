@@ -7,7 +7,8 @@ channels): a scale and a shift. Results are cut off below ``floor``, which is 0 
 import numpy as np
 from numba import njit
 
-from medrot.networks._simd import WIDE, choose, kernel, load, splat, store
+from medrot._compiling import compiled
+from medrot.networks._simd import WIDE, choose, load, splat, store
 
 
 @njit(inline="always")
@@ -17,7 +18,7 @@ def activated(values: np.ndarray, at: int, affine: np.ndarray, channel: int, flo
     return choose(out, splat(floor, WIDE), splat(floor, WIDE), out)
 
 
-@kernel
+@compiled
 def activate(values: np.ndarray, affine: np.ndarray, floor: float, out: np.ndarray, begin: int, end: int) -> None:
     """``out`` may be ``values``."""
     _, rows, size = values.shape
@@ -29,7 +30,7 @@ def activate(values: np.ndarray, affine: np.ndarray, floor: float, out: np.ndarr
                 store(out, voxel + channel, activated(values, voxel + channel, own, channel, floor))
 
 
-@kernel
+@compiled
 def sums(values: np.ndarray, grad: np.ndarray, affine: np.ndarray, floor: float, begin: int, end: int) -> np.ndarray:
     """(batch, 2, channels): of ``grad``, and of ``grad * values``, where the rectifier lets it through."""
     _, rows, size = values.shape
@@ -52,7 +53,7 @@ def sums(values: np.ndarray, grad: np.ndarray, affine: np.ndarray, floor: float,
     return totals
 
 
-@kernel
+@compiled
 def gradient(
     values: np.ndarray, grad: np.ndarray, affine: np.ndarray, floor: float, line: np.ndarray, out: np.ndarray,
     begin: int, end: int,

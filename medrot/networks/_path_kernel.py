@@ -9,13 +9,14 @@ three columns, or by three inputs, fills the 16 registers of AVX2.
 import numpy as np
 from numba import njit
 
+from medrot._compiling import compiled
 from medrot.networks._norm_kernel import activated
-from medrot.networks._simd import WIDE, aligned_zeros, kernel, load, splat, store
+from medrot.networks._simd import WIDE, aligned_zeros, load, splat, store
 
 _SPAN = 32  # columns whose inputs and gradients stay in the first cache
 
 
-@kernel
+@compiled
 def _fill(
     source: np.ndarray, affine: np.ndarray, floor: float, gap: int, sample: int, z: int, x: int, lane: int,
     embedding: int, ring: np.ndarray, held: np.ndarray, found: np.ndarray,
@@ -70,7 +71,7 @@ def _zeros() -> tuple:
     return o, o, o, o, o, o, o, o, o, o, o, o
 
 
-@kernel
+@compiled
 def convolve(
     source: np.ndarray, affine: np.ndarray, floor: float, filters: np.ndarray, stride: int, gap: int, out: np.ndarray,
     begin: int, end: int,
@@ -101,7 +102,7 @@ def convolve(
                             store(out, at + 2 * channels + o * paths, sums[8 + o])
 
 
-@kernel
+@compiled
 def filter_gradient(
     source: np.ndarray, affine: np.ndarray, filters: np.ndarray, stride: int, grad: np.ndarray, begin: int, end: int
 ) -> np.ndarray:

@@ -4,18 +4,20 @@
 ``mix`` is (embedding * paths, channels), and ``back`` its transpose.
 """
 
-import numpy as np
-from numba import njit
+from functools import partial
 
+import numpy as np
+
+from medrot._compiling import compiled
 from medrot.networks._matmul import matmul
 from medrot.networks._norm_kernel import activated
-from medrot.networks._simd import WIDE, aligned_zeros, kernel, load, splat, store
+from medrot.networks._simd import WIDE, aligned_zeros, load, splat, store
 
 PIECE = 48
 _SERIES = tuple(np.float32(1 / n) for n in range(8, 0, -1))
 
 
-@njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract"})
+@partial(compiled, fastmath={"contract"})
 def _sigmoid(logits: np.ndarray, out: np.ndarray) -> None:
     """exp(x) as the 32nd power of a series, which vectorizes where a call would not. It is right to 1e-6."""
     one, limit = np.float32(1), np.float32(24)
@@ -28,7 +30,7 @@ def _sigmoid(logits: np.ndarray, out: np.ndarray) -> None:
         out[i] = one / (one + power)
 
 
-@kernel
+@compiled
 def _gated(values: np.ndarray, gates: np.ndarray, out: np.ndarray, count: int, add: bool) -> None:
     """Each value times its path's gate."""
     size, paths = values.shape[1], gates.size // PIECE
@@ -39,7 +41,7 @@ def _gated(values: np.ndarray, gates: np.ndarray, out: np.ndarray, count: int, a
                 store(out, at, gate * load(values, at, WIDE) + (load(out, at, WIDE) if add else splat(0, WIDE)))
 
 
-@kernel
+@compiled
 def _agree(first: np.ndarray, second: np.ndarray, out: np.ndarray, count: int) -> None:
     """Adds each path's scalar product."""
     size, paths = first.shape[1], out.size // PIECE
@@ -51,7 +53,7 @@ def _agree(first: np.ndarray, second: np.ndarray, out: np.ndarray, count: int) -
             store(out, voxel * paths + path, total)
 
 
-@kernel
+@compiled
 def _buffers(size: int, channels: int, paths: int, iterations: int) -> tuple:
     """The embeddings, the logits, and for each iteration the gates, the gated embeddings, their mix and its return."""
     return (
@@ -64,7 +66,7 @@ def _buffers(size: int, channels: int, paths: int, iterations: int) -> tuple:
     )
 
 
-@kernel
+@compiled
 def _iterate(
     source: np.ndarray, affine: np.ndarray, mix: np.ndarray, back: np.ndarray, buffers: tuple, kept: np.intp
 ) -> None:
@@ -84,7 +86,7 @@ def _iterate(
             _sigmoid(logits, gates[t + 1])
 
 
-@kernel
+@compiled
 def route(
     source: np.ndarray, affine: np.ndarray, mix: np.ndarray, back: np.ndarray, paths: int, iterations: int,
     out: np.ndarray, begin: int, end: int,
@@ -99,7 +101,7 @@ def route(
         matmul(buffers[3][0], size, 1, mix, out[sample, first : first + PIECE], len(part), size, False)
 
 
-@kernel
+@compiled
 def route_gradient(
     source: np.ndarray, affine: np.ndarray, mix: np.ndarray, back: np.ndarray, paths: int, iterations: int,
     grad: np.ndarray, out: np.ndarray, begin: int, end: int,

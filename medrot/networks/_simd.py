@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import extending, njit, types
+from numba import extending, types
 from numba.core import cgutils, config
 from numba.extending import models, overload, register_model
+
+from medrot._compiling import compiled
 
 intrinsic: Any = extending.intrinsic  # its annotations keep the first argument, which callers leave out
 _FEATURES = getattr(config, "CPU_FEATURES", None) or binding.get_host_cpu_features().flatten()
@@ -22,10 +24,7 @@ _FEATURES = getattr(config, "CPU_FEATURES", None) or binding.get_host_cpu_featur
 WIDE = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 
 
-kernel = njit(nogil=True, cache=True, error_model="numpy")
-
-
-@kernel
+@compiled
 def aligned_zeros(size: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     raw = np.zeros(size + 16, np.float32)

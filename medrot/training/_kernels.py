@@ -1,9 +1,13 @@
 """Serial CPU kernels for augmentation, where a dozen small PyTorch calls would cost more than their arithmetic."""
 
+from functools import partial
+
 import numpy as np
 from numba import njit
 
-_kernel = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+from medrot._compiling import compiled
+
+_kernel = partial(compiled, fastmath=True)
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _HIGHEST = np.float32(6)
 _ROOTS = np.linspace(0.15, np.sqrt(_HIGHEST), 40)

@@ -71,7 +71,7 @@ class Source:
     def volumes(self) -> tuple[Volume, Volume | None]:
         """The scan and any label, in RAS order."""
         if self._volumes is None:
-            scan, allowed = self.file.load().backed_by_canonical(), self.bundle.config["label_values"]
+            scan, allowed = self.file.load_canonical(), self.bundle.config["label_values"]
             label = load_known_label(self.case, scan, allowed, self.bundle.name) if self.case.label else None
             self._volumes = scan.canonical(), label
         return self._volumes

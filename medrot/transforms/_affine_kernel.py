@@ -1,7 +1,11 @@
 """Interpolation under any affine map, for grids whose axes are not parallel."""
 
+from functools import partial
+
 import numpy as np
 from numba import njit
+
+from medrot._compiling import compiled
 
 
 @njit(inline="always")
@@ -25,7 +29,7 @@ def _taps(position: float, size: int, order: int) -> tuple[tuple, tuple]:
     return voxels, (0.0, 1 - t, t, 0.0)
 
 
-@njit(nogil=True, cache=True, fastmath={"contract", "reassoc", "arcp"})
+@partial(compiled, fastmath={"contract", "reassoc", "arcp"})
 def sample_rows(
     array: np.ndarray, matrix: np.ndarray, margins: np.ndarray, order: int, first: int, out: np.ndarray,
     begin: int, end: int,

@@ -1,7 +1,8 @@
-"""Running changes of grid that end in a masking, without building the volumes between them."""
+"""Running a pipeline's steps together, without building the volumes between them."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from torch import Tensor
 
 from medrot.io.volume import bounding_box, check_size
 from medrot.transforms._meta import grid_of, inside, plain, with_meta
-from medrot.transforms.intensity import MaskLiverd
-from medrot.transforms.resampling import Grid, extent, resample
+from medrot.transforms.intensity import ClipHUd, MaskLiverd
+from medrot.transforms.resampling import Grid, extent, resample, unchanged
 from medrot.transforms.spatial import PadOrCropd, Regrid, Resampled, ResizeSlicesd
 
 _Box = Sequence[slice]
@@ -65,12 +66,27 @@ class _Composed:
         return out | {key: _masked(out[key], chains[key], mask, fill) for key in self.masking.key_iterator(out)}
 
 
+def _clipped(clip: ClipHUd, step: Resampled, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+    out = dict(data)
+    for key, mode in step.key_iterator(data, step.modes):
+        out[key] = step.regrid(data[key], mode, clip.transform if key in clip.keys else unchanged)
+    return out
+
+
 def compose_geometry(steps: Sequence[Any]) -> list[Any]:
-    """The same pipeline, in which changes of grid just before a ``MaskLiverd`` skip what it would blank."""
+    """The same pipeline, in less time and memory.
+
+    Changes of grid just before a ``MaskLiverd`` skip what it would blank, and a ``Resampled`` does the work of a
+    ``ClipHUd`` just before it, as it reads.
+    """
     composed: list[Any] = []
     for step in steps:
         regrids: list[Any] = []
         while type(step) is MaskLiverd and composed and type(composed[-1]) in (Resampled, PadOrCropd, ResizeSlicesd):
             regrids.insert(0, composed.pop())
         composed.append(_Composed(regrids, step) if regrids else step)
+    for index in reversed(range(len(composed) - 1)):
+        clip, step = composed[index : index + 2]
+        if type(clip) is ClipHUd and type(step) is Resampled and set(clip.keys) <= set(step.keys):
+            composed[index : index + 2] = [partial(_clipped, clip, step)]
     return composed

@@ -5,7 +5,7 @@ slices at a time, so only the input and the output are ever held whole. Other gr
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +22,11 @@ from medrot.transforms._affine_kernel import sample_rows
 MODES = ("cubic", "linear", "area", "nearest", "label")
 _SLAB, _BLOCK = 16, 32  # output slices, and output rows, per matrix product
 _SPLINE_REACH = 12  # the interpolating cubic spline has fallen to 1e-7 here
+Clip = Callable[[Tensor], Tensor]
+
+
+def unchanged(values: Tensor) -> Tensor:
+    return values
 
 
 class Grid(NamedTuple):
@@ -90,7 +95,7 @@ def extent(matrix: np.ndarray, low: ArrayLike, high: ArrayLike) -> tuple[np.ndar
     return ends.min(2).sum(1) + matrix[:3, 3], ends.max(2).sum(1) + matrix[:3, 3]
 
 
-def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: float | None) -> None:
+def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: float | None, clip: Clip) -> None:
     """Fill the part of ``out`` that lies inside ``data``. Slowest axes come first; ``matrix`` is diagonal."""
     taps = []
     for axis, margin in enumerate(_margins(matrix)):
@@ -104,7 +109,7 @@ def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: 
         taps.append((indices - indices.min(), weights))
     down, across = list(_bands(*taps[1], _BLOCK, data)), list(_bands(*taps[2], _BLOCK, data))
     for slices, source, band in _bands(*taps[0], _SLAB, data):
-        slab = data[source].to(torch.float32, memory_format=torch.contiguous_format)
+        slab = clip(data[source]).to(torch.float32, memory_format=torch.contiguous_format)
         slab = (band @ slab.flatten(1)).view(-1, *slab.shape[1:])
         slab = torch.cat([block @ slab[:, read] for _, read, block in down], 1).flatten(0, 1)
         for columns, read, block in across:
@@ -112,9 +117,9 @@ def _separable(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: 
             out[slices, :, columns] = values if above is None else values > above
 
 
-def _general(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: float | None) -> None:
+def _general(data: Tensor, matrix: np.ndarray, mode: str, out: Tensor, above: float | None, clip: Clip) -> None:
     """As ``_separable``, for any ``matrix``."""
-    array, order = data.float().cpu().contiguous().numpy(), {"cubic": 3, "nearest": 0}.get(mode, 1)
+    array, order = clip(data).float().cpu().contiguous().numpy(), {"cubic": 3, "nearest": 0}.get(mode, 1)
     if mode == "cubic":
         array = ndimage.spline_filter(array, output=np.float32, mode="mirror")
     for first in range(0, len(out), _SLAB):
@@ -162,7 +167,7 @@ def _vote(data: Tensor, values: list[float], source: Grid, target: Grid) -> Tens
 
 
 def _interpolate(
-    data: Tensor, source: Grid, target: Grid, mode: str, fill: float | None, above: float | None
+    data: Tensor, source: Grid, target: Grid, mode: str, fill: float | None, above: float | None, clip: Clip = unchanged
 ) -> Tensor:
     matrix = np.linalg.inv(source.affine) @ target.affine
     steps = np.linalg.norm(matrix[:3, :3], axis=1)
@@ -177,21 +182,29 @@ def _interpolate(
     if fill_inside is _general and mode == "area" and steps.max() > 1.25:  # average along the source's own axes first
         sizes = np.where(steps > 1.25, np.ceil(source.shape / steps), source.shape)
         coarse = source.remapped(source.shape / sizes, (source.shape / sizes - 1) / 2, sizes)
-        return _interpolate(_interpolate(data, source, coarse, mode, fill, None), coarse, target, "linear", fill, above)
+        return _interpolate(
+            _interpolate(data, source, coarse, mode, fill, None, clip), coarse, target, "linear", fill, above
+        )
 
     zeros = np.zeros((len(data), *shape), np.float32 if above is None else np.uint8)  # these cost nothing until used
     out = torch.from_numpy(zeros).to(data.device)
     low, high = extent(matrix, [0, 0, 0], np.array(shape) - 1)
     for channel, result in zip(data.permute(0, *(1 + axis for axis in reads)), out, strict=True):
         if fill != 0 and (np.maximum(-low, high + 1 - channel.shape) > _margins(matrix)).any():
-            outside = float(channel.amin()) if fill is None else fill
+            outside = float(clip(channel.amin())) if fill is None else fill
             result.fill_(outside if above is None else outside > above)
-        fill_inside(channel, matrix, mode, result, above)
+        fill_inside(channel, matrix, mode, result, above, clip)
     return out.permute(0, *(1 + writes.index(axis) for axis in range(3)))
 
 
 def resample(
-    data: Tensor, source: Grid, target: Grid, mode: str, fill: float | None = None, above: float | None = None
+    data: Tensor,
+    source: Grid,
+    target: Grid,
+    mode: str,
+    fill: float | None = None,
+    above: float | None = None,
+    clip: Clip = unchanged,
 ) -> Tensor:
     """``data``, a plain (channels, *source.shape) tensor, on the grid ``target``. No gradient flows through.
 
@@ -200,12 +213,13 @@ def resample(
             The last two keep the data's type; the others give float32.
         fill: the value outside the source. By default each channel's lowest, which is air in a CT; 0 for labels.
         above: if given, return ``result > above`` as uint8, without ever holding the result.
+        clip: limits an image's values first, a few slices at a time.
     """
     if mode not in MODES:
         raise ValueError(f"mode must be one of {', '.join(MODES)}; got {mode!r}")
     check_size(target.shape, "the resampled grid (is the header's spacing right?)")
     with torch.autocast(data.device.type, enabled=False):
         if mode == "label":
-            return _labels(data.detach(), source, target)
-        out = _interpolate(data.detach(), source, target, mode, fill, above)
+            return _labels(clip(data.detach()), source, target)
+        out = _interpolate(data.detach(), source, target, mode, fill, above, clip)
     return out.to(data.dtype) if mode == "nearest" and above is None else out

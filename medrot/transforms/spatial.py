@@ -15,7 +15,7 @@ from torch import Tensor
 
 from medrot.io.volume import bounding_box
 from medrot.transforms._meta import HEAD_FOOT, array_axis, grid_of, inside, plain, with_meta
-from medrot.transforms.resampling import Grid, extent, resample
+from medrot.transforms.resampling import Clip, Grid, extent, resample, unchanged
 
 Modes = str | Sequence[str | None] | None
 _LABEL_WORDS = ("label", "mask", "seg")
@@ -46,10 +46,10 @@ class Regrid(InvertibleTransform):
         """The interpolation that ``image`` gets."""
         return mode or self.mode or ("label" if _holds_labels(image) else self.default_mode)
 
-    def __call__(self, image: Tensor, mode: str | None = None) -> Tensor:
+    def __call__(self, image: Tensor, mode: str | None = None, clip: Clip = unchanged) -> Tensor:
         source, target = grid_of(image), self.target(image)
         mode = self.mode_for(image, mode)
-        out = with_meta(resample(plain(image), source, target, mode, self.fill), image, target)
+        out = with_meta(resample(plain(image), source, target, mode, self.fill, clip=clip), image, target)
         return self.traced(out, source, mode)
 
     def traced(self, out: Tensor, source: Grid, mode: str) -> Tensor:

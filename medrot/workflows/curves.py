@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from medrot import __version__
+from medrot._importing import importing_monai
 from medrot.errors import InputError
-from medrot.io.files import PathLike, atomic, make_folder, read_json, write_csv, write_json
+from medrot.io.files import PathLike, atomic, check_free, make_folder, read_json, write_csv, write_json
 from medrot.io.picture_sets import PictureSet, read_pictures
 from medrot.metrics.classification import FIGURES, Predictions
 from medrot.progress import aligned, log, progress_bar
@@ -89,8 +90,9 @@ def _train(
     run: _Run, data: PictureSet, parts: Mapping[str, np.ndarray], settings: Mapping[str, Any], device: str | None
 ) -> dict[str, Any]:
     """One network's test probabilities, and how they came about."""
-    import torch
-    from monai.transforms import Compose
+    with importing_monai():
+        import torch
+        from monai.transforms import Compose
 
     from medrot.inference.segmenter import choose_device
     from medrot.networks import HybridClassifier
@@ -163,8 +165,8 @@ def _check_output(out: Path, record: Mapping[str, Any]) -> None:
         before = read_json(out / RECORD)
         if changed := [key for key in record if key != "medrot" and before.get(key) != record[key]]:
             raise InputError(f"{out}: was begun with other {changed[0]}; choose another output folder")
-    elif present := [name for name in (TABLE, FIGURE, RUNS) if (out / name).exists()]:
-        raise InputError(f"{out / present[0]}: is not an earlier result; choose another output folder")
+    else:
+        check_free(out, (TABLE, FIGURE, RUNS), "is not an earlier result")
     make_folder(out)
 
 

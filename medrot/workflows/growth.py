@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from medrot import __version__
-from medrot._memory import collector_paused
+from medrot._importing import importing_monai
 from medrot.errors import InputError
 from medrot.io.cohort import split_fold
 from medrot.io.files import PathLike, check_own, make_folder, value_hash, write_csv, write_json
@@ -143,7 +143,7 @@ def predict_growth(
     """
     own = read_pairs(pairs) if fold is None else split_fold(read_pairs(pairs), fold)[1]
     check_own(Path(out), _MARKS)
-    with collector_paused():
+    with importing_monai():
         from medrot.inference import Bundle
 
     bundle = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle)

@@ -114,7 +114,7 @@ class PatientTracks:
         """Gives the scan's notices."""
         assert case.image and case.label
         file = ScanFile(case.image, case.series)
-        scan = file.load().backed_by_canonical()
+        scan = file.load_canonical()
         labels, scan = load_known_label(case, scan, LABELS, "track").array, scan.canonical()
         self._key = value_hash([self._key, scan.content_hash(), label_hash(case.label), case.label_map])
         if len(lesions := measure(scan, labels)) > MOST_LESIONS:

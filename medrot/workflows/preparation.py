@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from medrot import __version__
-from medrot._memory import collector_paused
+from medrot._importing import importing_monai
 from medrot.errors import InputError
 from medrot.io import Case, Volume, write_mask
 from medrot.io.cohort import ORIGINALS, cohort_rows, is_table, with_label_map
@@ -20,6 +20,7 @@ from medrot.io.files import (
     PathLike,
     atomic,
     atomic_folder,
+    check_free,
     file_hash,
     make_folder,
     read_json,
@@ -116,10 +117,7 @@ def _claim(out: Path, record: dict[str, Any], inputs: Sequence[Path], overwrite:
             raise InputError(f"{path}: is an input, and would be overwritten; choose another output folder")
     remedy = "choose another output folder, or replace it with --overwrite"
     if not (out / PREPARED).is_file():
-        if present := [out / name for name in (TABLE, SHEET, CASES) if (out / name).exists()]:
-            raise InputError(
-                f"{present[0]}: exists, and `medrot prepare` did not write it; choose another output folder"
-            )
+        check_free(out, (TABLE, SHEET, CASES), "`medrot prepare` did not write it")
     elif not overwrite:
         before = read_json(out / PREPARED)
         if before["settings"] != record["settings"]:
@@ -198,7 +196,7 @@ def prepare(
         if cases[0].label:
             check_label(cases[0].label)
 
-    with collector_paused():
+    with importing_monai():
         from medrot._threads import threads_shared
         from medrot.training.store import PREPARED, settings_of
 

@@ -4,7 +4,9 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from medrot._cores import cores
@@ -48,6 +50,26 @@ def count_workers(workers: int | None, cases: int) -> int:
     if workers is not None and workers < 1:
         raise InputError(f"workers must be at least 1, got {workers}")
     return max(1, min(workers or min(cores(), 8), cases))
+
+
+@contextmanager
+def reading_ahead(
+    cases: Sequence[Case], read: Callable[[Case], T], room: Callable[[T], bool]
+) -> Iterator[Callable[[], T]]:
+    """Gives a function that returns, or raises, what ``read`` does for one case after another.
+
+    A thread reads the first case at once, and each next one while the caller works, if the last left ``room``.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        started = (pool.submit(read, case) for case in cases)
+        coming = list(islice(started, 1))
+
+        def take() -> T:
+            result = (coming.pop() if coming else next(started)).result()
+            coming.extend(islice(started, int(room(result))))
+            return result
+
+        yield take
 
 
 def each_case(

@@ -4,16 +4,20 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from medrot import __version__
-from medrot._memory import collector_paused
+from medrot._importing import importing_monai
 from medrot.errors import InputError
 from medrot.io import Case, Volume, load_label
+from medrot.io.bundles import find_bundle
 from medrot.io.cohort import split_fold
+from medrot.io.dicom.pixels import on_acquired_slices
+from medrot.io.dicom.seg_writer import check_source
 from medrot.io.discovery import find_masks, find_scans, pair_masks
 from medrot.io.files import PathLike, make_folder, value_hash
 from medrot.io.labels import label_hash
@@ -22,10 +26,12 @@ from medrot.io.volume import label_counts, voxel_ml
 from medrot.lesions.measuring import LESION
 from medrot.progress import log
 from medrot.workflows.case_folder import FORMATS, LESIONS, MASK, SEG, add_lesions, finished_record, write_case
-from medrot.workflows.runner import Shard, run_cases, shard_of
+from medrot.workflows.runner import Shard, reading_ahead, run_cases, shard_of
 
 if TYPE_CHECKING:
     from medrot.inference import Bundle
+
+_AHEAD_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
@@ -68,10 +74,28 @@ def _open(case: Case, dicom_seg: bool) -> ScanFile:
     assert case.image
     file = ScanFile(case.image, case.series)
     if dicom_seg:
-        from medrot.io.dicom.seg_writer import check_source
-
         check_source(file.dicom, case.image)
     return file
+
+
+class _Input:
+    """A case's scan, whose voxels are read now if ``needed``, and else when they are asked for."""
+
+    def __init__(self, case: Case, dicom_seg: bool, needed: bool) -> None:
+        self.file = _open(case, dicom_seg)
+        self.file_hash, self._loaded = self.file.hash(), self._load() if needed else None
+
+    def _load(self) -> tuple[Volume, str]:
+        scan = self.file.load_canonical()
+        return scan, scan.content_hash()
+
+    def loaded(self) -> tuple[Volume, str]:
+        """The scan, and its content hash."""
+        return self._loaded or self._load()
+
+    def leaves_room(self) -> bool:
+        """Whether a second scan may be held beside it."""
+        return not self._loaded or self._loaded[0].array.nbytes <= _AHEAD_BYTES
 
 
 def _mask_hash(mask: Case) -> str:
@@ -101,16 +125,15 @@ class _Job:
         named = (*cases, *(organs or {}).values())
         self.inputs = {file.resolve() for case in named for file in (case.image, case.label) if file}
 
-    def __call__(self, case: Case) -> Segmented:
+    def __call__(self, case: Case, source: _Input) -> Segmented:
         if self.organs is not None and case.name not in self.organs:
             raise InputError(f"none of the liver masks given is for case {case.name}")
         organ, folder = self.organs[case.name] if self.organs else None, self.out / case.name
-        file = _open(case, self.dicom_seg)
-        origin = {"scan": file.hash(), "bundle": self.fingerprint, "liver_mask": organ and _mask_hash(organ)}
+        origin = {"scan": source.file_hash, "bundle": self.fingerprint, "liver_mask": organ and _mask_hash(organ)}
         finished = finished_record(folder, origin, self.inputs, self.overwrite, self.dicom_seg)
-        record = finished or self._segment(file, organ, folder, origin)
+        record = finished or self._segment(source, organ, folder, origin)
         if finished and LESION in self.bundle.labels and not (folder / LESIONS).exists():
-            add_lesions(folder, file.load(), record)
+            add_lesions(folder, source.loaded()[0], record)
         seg = folder / SEG if self.dicom_seg else None
         volumes = ", ".join(f"{name} {volume:,.1f} ml" for name, volume in record["volumes_ml"].items())
         log.info(
@@ -121,17 +144,15 @@ class _Job:
         status = "skipped" if finished else "done"
         return Segmented(case.name, status, folder / MASK, record["volumes_ml"], tuple(record["notices"]), seg=seg)
 
-    def _segment(self, file: ScanFile, organ: Case | None, folder: Path, origin: dict[str, Any]) -> dict[str, Any]:
-        started, labels = time.perf_counter(), self.bundle.labels
-        scan = file.load().backed_by_canonical()
+    def _segment(self, source: _Input, organ: Case | None, folder: Path, origin: dict[str, Any]) -> dict[str, Any]:
+        started, labels, file = time.perf_counter(), self.bundle.labels, source.file
+        scan, content_hash = source.loaded()
         given = None if organ is None else _read_organ(organ, scan)
         try:
             mask = self.segmenter(scan, given)
         except InputError as error:
             raise InputError(f"{file.path}: {error}") from error
         if file.dicom:
-            from medrot.io.dicom.pixels import on_acquired_slices
-
             mask = on_acquired_slices(mask, file.dicom)
         counts, notices = label_counts(mask), list(scan.notices)
         volumes = {
@@ -150,7 +171,7 @@ class _Job:
             "labels": labels,
             "volumes_ml": volumes,
             "notices": notices,
-            "trained_on": scan.content_hash() in self.training_scans,
+            "trained_on": content_hash in self.training_scans,
             "seconds": round(time.perf_counter() - started, 2),
             "origin": origin,
         }
@@ -211,12 +232,19 @@ def segment_cases(
     progress: bool = True,
 ) -> list[Segmented]:  # fmt: skip
     """``segment``, once the cases are found. With ``strict`` a failure is raised."""
-    with collector_paused():
-        from medrot.inference import Bundle
-
-    given = [bundle] if isinstance(bundle, str | os.PathLike | Bundle) else bundle
-    if not (bundles := [one if isinstance(one, Bundle) else Bundle.open(one) for one in given]):
+    given = bundle if isinstance(bundle, Sequence) and not isinstance(bundle, str) else [bundle]
+    if not (found := [find_bundle(one) if isinstance(one, str | os.PathLike) else one for one in given]):
         raise InputError("no bundle was given")
-    job = _Job(bundles, out, cases, organs, device, overwrite, dicom_seg)
-    results, errors = run_cases(cases, job, "segmenting", progress, strict=strict)
+
+    def read(case: Case) -> _Input:
+        return _Input(case, dicom_seg, overwrite or not Path(out, case.name, MASK).exists())
+
+    import_module("scipy.ndimage")  # MONAI and the DICOM reader both will, and two threads must not at once
+    with reading_ahead(cases, read, _Input.leaves_room) as take:
+        with importing_monai():
+            from medrot.inference import Bundle
+
+        bundles = [one if isinstance(one, Bundle) else Bundle.open(one) for one in found]
+        job = _Job(bundles, out, cases, organs, device, overwrite, dicom_seg)
+        results, errors = run_cases(cases, lambda case: job(case, take()), "segmenting", progress, strict=strict)
     return [results.get(case.name) or Segmented(case.name, "failed", error=errors[case.name]) for case in cases]

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from medrot import __version__
+from medrot._importing import importing_monai
 from medrot.errors import InputError
 from medrot.io import Case, read_cohort
 from medrot.io.cohort import with_label_map
 from medrot.io.dates import read_dates
-from medrot.io.files import PathLike, file_hash, make_folder, read_json, write_csv, write_json
+from medrot.io.files import PathLike, check_free, file_hash, make_folder, read_json, write_csv, write_json
 from medrot.lesions.corrections import COLUMNS, read_entries
 from medrot.lesions.measuring import LESION
 from medrot.lesions.recist import NOT_ASSESSED
@@ -74,8 +75,7 @@ def _patients(cases: Sequence[Case], dates: Mapping[str, datetime]) -> dict[str,
 def _earlier(out: Path, cases: Sequence[Case], overwrite: bool) -> Earlier:
     """Guards all that a user may have made or changed."""
     if not (out / RECORD).is_file():
-        if present := [name for name in (TRACKS, RESPONSE, PAIRS, REPORT, PATIENTS) if (out / name).exists()]:
-            raise InputError(f"{out / present[0]}: exists, and `medrot track` did not write it; choose another folder")
+        check_free(out, (TRACKS, RESPONSE, PAIRS, REPORT, PATIENTS), "`medrot track` did not write it")
         return Earlier({}, {})
     if (record := read_json(out / RECORD)).get("format") != FORMAT:
         raise InputError(f"{out / RECORD}: is from a newer medrot, or is not medrot's")
@@ -95,7 +95,8 @@ def _earlier(out: Path, cases: Sequence[Case], overwrite: bool) -> Earlier:
 
 def _segmented(cases: Sequence[Case], bundle: PathLike, out: Path, **options: Any) -> dict[str, Case | str]:
     """Each case with the label that the bundle gives it, or why there is none."""
-    from medrot.inference import Bundle
+    with importing_monai():
+        from medrot.inference import Bundle
 
     if LESION not in (opened := Bundle.open(bundle)).labels:
         raise InputError(f"{opened.name} marks no lesions, so the scans need labels, or another --bundle")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from medrot._memory import collector_paused
+from medrot._importing import importing_monai
 from medrot.errors import InputError
 from medrot.io.bundles import find_bundle, task_of
 from medrot.io.cohort import split_fold
@@ -213,7 +213,7 @@ def train(
         raise InputError(f"{cohort}: every case is in fold {fold}, which leaves none to train on")
     _check_output(folder, resume, cv)
 
-    with collector_paused():
+    with importing_monai():
         from medrot.inference import Bundle
         from medrot.inference.segmenter import choose_device
         from medrot.training import processes

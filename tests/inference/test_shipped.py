@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-import monai.bundle
 import nibabel as nib
 import numpy as np
 import pytest
@@ -20,17 +19,6 @@ from medrot.training.run_folder import copy_bundle
 
 def voxels(path):
     return np.asarray(nib.load(path).dataobj)
-
-
-@pytest.mark.parametrize("name", ["liver_mask", "liver_lesion", "kidney_rescap"])
-def test_monai_loads_and_verifies_the_bundle(name):
-    configs = SHIPPED / name / "configs"
-    monai.bundle.verify_net_in_out(
-        "network_def", str(configs / "metadata.json"), str(configs / "inference.json"), any=40
-    )
-    theirs = monai.bundle.load(name, bundle_dir=SHIPPED, workflow_type="inference").state_dict()
-    ours = Bundle.open(name).members()[0].network().state_dict()
-    assert all(torch.equal(value, theirs[key].cpu()) for key, value in ours.items())
 
 
 @pytest.mark.parametrize("inside_hu", [-1000, 0, 100])

@@ -97,3 +97,13 @@ def test_a_label_from_a_tool_that_ignored_the_tilt_is_refused(tmp_path):
     write_mask(tmp_path / "label.nii", scan.hu > 0, like=Volume(scan.hu, square))
     with pytest.raises(InputError, match="not on the grid"):
         load_label(tmp_path / "label.nii", like=volume)
+
+
+@given(st.permutations(range(3)), st.lists(st.sampled_from([1, -1]), min_size=3, max_size=3), st.integers(1, 6))
+def test_a_scan_loaded_for_its_canonical_array_is_the_same_scan(tmp_path_factory, order, flips, slices):
+    voxels = np.random.default_rng(slices).integers(-1000, 300, (5, 4, slices), np.int16)
+    image = nib.Nifti1Image(voxels, np.diag([1, 2, 3, 1])).as_reoriented(np.c_[order, flips])
+    nib.save(image, file := tmp_path_factory.mktemp("scan") / "scan.nii")
+    scan = ScanFile(file).load_canonical()
+    assert np.array_equal(scan.array, image.dataobj) and np.array_equal(scan.affine, image.affine)
+    assert np.array_equal(scan.canonical().array, voxels) and np.shares_memory(scan.canonical().array, scan.array)

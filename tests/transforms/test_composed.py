@@ -29,3 +29,14 @@ def test_composed_steps_equal_the_steps_one_by_one(seed, tilted, size):
     assert torch.equal(ours["label"], plain["label"]) and torch.equal(ours["image"].affine, plain["image"].affine)
     assert torch.allclose(ours["image"], plain["image"], atol=0.05)
     assert Compose(steps).inverse(ours)["image"].shape == data["image"].shape
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.9]), st.sampled_from([np.int16, np.float32]), st.floats(0.7, 4))
+def test_clipping_while_resampling_equals_clipping_first(seed, tilt, kind, spacing):
+    affine, voxels = np.diag([1, 1.2, 2, 1]), np.random.default_rng(seed).integers(-1000, 1000, (1, 20, 18, 40))
+    affine[1, 2] = tilt
+    data = {"image": MetaTensor(torch.from_numpy(voxels.astype(kind)), affine=affine)}
+    steps = [T.ClipHUd("image", (-40, 160)), T.Resampled("image", spacing, "area", upright=True)]
+    (composed,) = compose_geometry(steps)
+    assert torch.equal(composed(data)["image"], Compose(steps)(data)["image"])
+    assert np.array_equal(data["image"], voxels)

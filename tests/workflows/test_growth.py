@@ -9,27 +9,11 @@ import torch
 import medrot
 from medrot import InputError
 from medrot.inference import Bundle
-from medrot.io.files import write_csv
-from medrot.io.pairs import Pair, pair_rows, read_pairs, write_pair
+from medrot.io.pairs import read_pairs
 from medrot.training import pictures
 from medrot.workflows import growth
 
 BRIEF = {"epochs": 4, "steps_per_epoch": 15, "batch_size": 8, "learning_rate": 0.01, "pretraining_share": 0.5}
-
-
-@pytest.fixture(scope="module")
-def pairs(tmp_path_factory):
-    """Sixteen patients with five pairs each. One in five has a dark core and grows, and one has no label."""
-    folder, random, made = tmp_path_factory.mktemp("pairs"), np.random.default_rng(0), []
-    radii = np.hypot(*(np.indices((64, 64)) - 31.5))[..., None]
-    for n in range(80):
-        sizes, grows = random.uniform(10, 20, 2), [True, False, False, False, None][n % 5]
-        made.append(Pair(f"c{n}", f"p{n // 5}", folder / f"{n}.nii", mask=folder / f"m{n}.nii", grows=grows))
-        write_pair(
-            made[-1], random.normal(70, 10, (64, 64, 2)) - 120 * bool(grows) * (radii < sizes / 2), radii < sizes
-        )
-    write_csv(folder / "pairs.csv", pair_rows(made, folder))
-    return folder / "pairs.csv"
 
 
 @pytest.fixture(scope="module")
