@@ -31,5 +31,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: install
-	$(BIN)/python -m benchmarks
+# nnU-Net gets an environment of its own, since its dependencies would slow MONAI's import.
+.venv-nnunet/.installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet "$(TORCH)"
+	$(@D)/bin/pip install --quiet "$(TORCH)" nnunetv2
+	touch $@
+
+benchmark: install .venv-nnunet/.installed
+	MEDROT_NNUNET=.venv-nnunet/bin/python $(BIN)/python -m benchmarks $(PARTS:%=--only %)

@@ -7,6 +7,7 @@ import monai
 import torch
 
 from benchmarks import (
+    commands,
     coverage,
     dicom,
     evaluating,
@@ -28,6 +29,7 @@ PARTS = {
     "segment": whole_scan.run,
     "train": training.run,
     "evaluate": evaluating.run,
+    "commands": commands.run,
     "track": tracking.run,
     "growth": tracking.growth,
     "coverage": coverage.run,

@@ -1,5 +1,6 @@
 """Timing rivals fairly, and printing tables."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -22,10 +23,11 @@ class Cost(NamedTuple):
         return [f"{self.seconds:.1f} s", f"{self.gigabytes:.2f} GB"]
 
 
-def process(code: str, *arguments: object) -> Cost:
+def process(code: str, *arguments: object, python: object = sys.executable, **environment: object) -> Cost:
     """Of a new Python process, on Linux."""
-    command = [sys.executable, "-c", f"{_PEAK}; {code}", *map(str, arguments)]
-    seconds, done = timed(lambda: subprocess.run(command, capture_output=True, text=True, check=True))
+    variables = os.environ | {name: str(value) for name, value in environment.items()}
+    command = [str(python), "-c", f"{_PEAK}; {code}", *map(str, arguments)]
+    seconds, done = timed(lambda: subprocess.run(command, capture_output=True, text=True, check=True, env=variables))
     return Cost(seconds, int(done.stdout.split()[-1]) / 2**20)
 
 

@@ -1,5 +1,8 @@
 import json
 import shutil
+import subprocess
+import sys
+import time
 
 import monai.bundle
 import nibabel as nib
@@ -75,6 +78,17 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(cohort, tmp_pat
     assert torch.equal(weights(broken / "first_stage"), weights(whole / "first_stage"))
     longer = run("broken", resume=True, settings=BRIEF | {"epochs": 4})
     assert len(json.loads((longer / "training.json").read_text())["epoch_losses"]) == 4
+
+
+def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_one(cohort, tmp_path, cli):
+    command = ["train", cohort, "--bundle", "liver_mask", "--set", "epochs=12", "--set", "steps_per_epoch=2", "-o"]
+    with subprocess.Popen([sys.executable, "-m", "medrot", *command, tmp_path / "killed"]) as process:
+        while not (tmp_path / "killed/models/checkpoint.pt").exists() and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    assert not (tmp_path / "killed/models/model.pt").exists()
+    assert cli(*command, tmp_path / "killed", "--resume")[0] == cli(*command, tmp_path / "whole")[0] == 0
+    assert torch.equal(weights(tmp_path / "killed"), weights(tmp_path / "whole"))
 
 
 def test_resuming_never_costs_a_finished_run_its_weights(trained, cohort, tmp_path):
