@@ -10,8 +10,8 @@ from pathlib import Path
 import medrot
 from medrot.io import read_cohort
 
-#: The paper gives no batch size or length.
-SETTINGS = {"batch_size": 4, "epochs": 25}
+#: The paper gives none of these. They make a run a quarter as long as the recipe's.
+SETTINGS = {"batch_size": 4, "epochs": 25, "learning_rate": 0.003}
 
 
 def run(cohort: Path, out: Path) -> None:

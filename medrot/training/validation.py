@@ -49,20 +49,46 @@ class DiceValidator:
     def __str__(self) -> str:
         return "Dice"
 
-    def _dice(self, scan: Prepared, network: nn.Module) -> list[float]:
-        channels = torch.from_numpy(np.array(scan.slices())).permute(1, 2, 3, 0)
-        truths, device = channels[-scan.targets :] > 0.5, next(network.parameters()).device
+    def _probabilities(self, slices: np.ndarray, targets: int, network: nn.Module) -> Tensor:
+        """(slices, targets, x, y), as the store has its labels."""
+        image = torch.from_numpy(slices[:, :-targets].astype(np.float32)).permute(1, 2, 3, 0)
+        logits = self.inferer(image[None].to(next(network.parameters()).device), network)[0].cpu()
+        nested = logits.sigmoid() if len(logits) == targets else logits.softmax(0).flip(0).cumsum(0).flip(0)[1:]
+        return nested.permute(3, 0, 1, 2)
+
+    def _scores(self, scan: Prepared, network: nn.Module) -> list[float]:
+        truths = torch.from_numpy(scan.slices()[:, -scan.targets :] > 0.5)
         if not truths.any():
             return []
-        logits = self.inferer(channels[None, : -scan.targets].float().to(device), network)[0].cpu()
-        nested = logits.sigmoid() if len(logits) == scan.targets else logits.softmax(0).flip(0).cumsum(0).flip(0)[1:]
-        pairs = zip(nested > 0.5, truths, strict=True)
+        found = self._probabilities(scan.slices(), scan.targets, network) > 0.5
+        pairs = zip(found.unbind(1), truths.unbind(1), strict=True)
         return [float(2 * (found & true).sum() / (found.sum() + true.sum())) for found, true in pairs if true.any()]
 
     def __call__(self, network: nn.Module) -> tuple[float, float]:
-        scores = [(self._dice(scan, network), patient) for scan, patient in zip(self.scans, self.patients, strict=True)]
+        scores = [
+            (self._scores(scan, network), patient) for scan, patient in zip(self.scans, self.patients, strict=True)
+        ]
         if not (each := [(score, patient) for own, patient in scores for score in own]):
             return 0, 0  # all epochs tie, and the last is kept
-        dice, patients = zip(*each, strict=True)
-        drawn = [np.array(dice) @ weights / weights.sum(0) for weights in resampled(patients, _DRAWS)]
-        return _bounded(float(np.mean(dice)), np.concatenate(drawn))
+        values, patients = zip(*each, strict=True)
+        drawn = [np.array(values) @ weights / weights.sum(0) for weights in resampled(patients, _DRAWS)]
+        return _bounded(float(np.mean(values)), np.concatenate(drawn))
+
+
+class PixelAucValidator(DiceValidator):
+    """Each scan's ROC AUC for its innermost target, over the pixels that are not blank in the slices that hold it."""
+
+    def __str__(self) -> str:
+        return "AUC"
+
+    def _scores(self, scan: Prepared, network: nn.Module) -> list[float]:
+        if not len(held := np.flatnonzero((scan.slices()[:, -1] > 0.5).any((1, 2)))):
+            return []
+        slices, own = scan.slices()[held[0] : held[-1] + 1], held - held[0]
+        found, image = self._probabilities(slices, scan.targets, network).numpy()[own, -1], slices[own, 0]
+        counted = image > image.min()
+        auc = Predictions(slices[own, -1][counted] > 0.5, found[counted]).figures()["auc"]
+        return [auc] if np.isfinite(auc) else []
+
+
+VALIDATORS = {"dice": DiceValidator, "auc": PixelAucValidator}

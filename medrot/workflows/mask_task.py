@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from medrot.errors import InputError
 from medrot.io import Case, read_cohort
 from medrot.io.cohort import cohort_rows, with_label_map
 from medrot.io.files import PathLike, value_hash
@@ -72,14 +73,18 @@ class MaskTask:
     def parts(self, stage: int, bundle: "Bundle", split: "Split", seed: int, batch_size: int) -> "Parts":
         """For the ``stage``-th of the bundles that were given to ``prepare``."""
         from medrot.training.run_folder import Parts
-        from medrot.training.validation import DiceValidator
+        from medrot.training.validation import VALIDATORS
 
         training, validation = (
             {case: scan for case in cases if (scan := self.scans[case.name][stage])}
             for cases in (split.training, split.validation)
         )
         sampler, inferer = bundle.build("sampler", "inferer")
-        validator = DiceValidator(list(validation.values()), [case.patient.casefold() for case in validation], inferer)
+        if (score := bundle.config.get("validation_score", "dice")) not in VALIDATORS:
+            raise InputError(f"setting validation_score must be {' or '.join(VALIDATORS)}, got {score!r}")
+        validator = VALIDATORS[score](
+            list(validation.values()), [case.patient.casefold() for case in validation], inferer
+        )
         return Parts(
             sampler.samples(list(training.values()), seed, batch_size),
             validator if validation else None,

@@ -18,7 +18,7 @@ from medrot.training.loop import Schedule, Training
 from medrot.training.pictures import Pictures
 from medrot.training.precision import choose_precision
 from medrot.training.store import Prepared
-from medrot.training.validation import DiceValidator
+from medrot.training.validation import DiceValidator, PixelAucValidator
 
 CPU = torch.device("cpu")
 DEVICES = [
@@ -118,6 +118,15 @@ def test_validation_dice_is_the_mean_over_scans_that_hold_the_target(tmp_path):
         np.save(tmp_path / f"{number}.npy", slices)
         scans.append(Prepared(tmp_path / f"{number}.npy", ""))
     assert DiceValidator(scans, "abc", lambda inputs, _: inputs - 0.5)(nn.Linear(1, 1)) == (0.75, 0.5)
+
+
+def test_validation_auc_counts_the_organs_pixels_in_slices_with_a_lesion(tmp_path):
+    slices = np.zeros((3, 2, 6, 1), np.float16)
+    slices[:, 0, :4, 0] = [[1, 2, 3, 4], [9, 9, 9, 9], [1, 1, 1, 5]]
+    slices[0, 1, 1] = slices[2, 1, 3] = 1  # 2 beats four of the six others, and 5 all of them
+    np.save(tmp_path / "scan.npy", slices)
+    validator = PixelAucValidator([Prepared(tmp_path / "scan.npy", "")], "a", lambda inputs, _: inputs)
+    assert validator(nn.Linear(1, 1)) == pytest.approx((10 / 12, 10 / 12))
 
 
 @given(st.lists(st.tuples(st.integers(1, 4), st.booleans()), min_size=4, max_size=40), st.integers(0, 99))

@@ -35,6 +35,7 @@ sampler:
   shares: {target_slice: 1}
   neighbours: "@neighbours"
   augmentation: {_target_: Compose, transforms: []}
+validation_score: auc
 loss: {_target_: torch.nn.BCEWithLogitsLoss}
 
 # The paper gives no optimizer, batch size or length. It used Keras, whose default Adam this is.
