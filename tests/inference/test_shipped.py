@@ -38,9 +38,9 @@ def test_each_member_left_its_fold_out_and_fold_1_keeps_its_figures(data, tmp_pa
     table, run = data / "liver/cases.csv", tmp_path / "run"
     folds = {load_scan(case.image).content_hash(): case.fold for case in read_cohort(table)}
     stages = Bundle.open("liver_lesion").stages()
-    assert [stage.training_scans() for stage in stages] == [{s for s in folds if folds[s] != k} for k in range(2)] * 2
+    assert [stage.training_scans() for stage in stages] == [{s for s in folds if folds[s] != k} for k in range(4)] * 2
     copy_bundle(stages[1].with_settings({"first_stage": "first_stage"}), run)
-    copy_bundle(stages[3], run / "first_stage")
+    copy_bundle(stages[5], run / "first_stage")
     medrot.segment(table, run, tmp_path / "out", fold=1)
     summary = medrot.evaluate(tmp_path / "out", table, preset="lits", fold=1, report=False).summary
     assert summary["regions"]["liver"]["dice_mean"] >= 0.95
@@ -60,7 +60,7 @@ def test_a_shipped_member_serves_as_first_stage_and_as_a_start(cohort, tmp_path)
         Bundle.open("liver_lesion"),
     )
     assert [stage.root for stage in run.stages()] == [tmp_path, tmp_path / "first_stage"]
-    assert run.stages()[1].fingerprint() == shipped.stages()[3].fingerprint()
+    assert run.stages()[1].fingerprint() == shipped.stages()[5].fingerprint()
     assert torch.equal(run.network().head.conv.weight, shipped.stages()[1].network().head.conv.weight)
 
 
