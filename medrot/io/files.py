@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +20,7 @@ PathLike = str | os.PathLike[str]
 def atomic(path: Path) -> Iterator[Path]:
     """Give a temporary path beside ``path``, which takes its place once the block has finished."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    partial = path.with_name(f".{os.getpid()}.{threading.get_native_id()}.{path.name}")
     try:
         yield partial
         partial.replace(path)
