@@ -32,7 +32,8 @@ def export_networks(
     program.example_inputs = None
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # it holds this machine's paths
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnx_ir"):  # a line for each missing torchvision operator, and for each weight
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         onnx = torch.onnx.export(
             program, input_names=["image"], output_names=["pred"], dynamo=True, optimize=False, verbose=False
