@@ -21,7 +21,9 @@ TENSOR_KEYS = "type format modality num_channels spatial_shape dtype value_range
 
 def verify(root):
     configs = root / "configs"
-    monai.bundle.verify_net_in_out("network_def", str(configs / "metadata.json"), str(configs / "inference.json"))
+    files = str(configs / "metadata.json"), str(configs / "inference.json")
+    for side in (1, 40):  # MONAI's default, and a size that fills every level
+        monai.bundle.verify_net_in_out("network_def", *files, any=side)
     metadata = json.loads((configs / "metadata.json").read_text())
     assert set(KEYS.split()) <= set(metadata)
     for tensor in (one for side in metadata["network_data_format"].values() for one in side.values()):
