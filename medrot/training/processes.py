@@ -1,5 +1,6 @@
 """Several processes that train one network, as ``torchrun`` starts them. Alone, each function does nothing."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -25,6 +26,9 @@ def together(device: torch.device) -> Iterator[None]:
     try:
         yield
     finally:
+        # A finished trainer lies in a reference cycle and holds the process group, whose threads would then outlive
+        # the block. One that frees a tensor while Python exits aborts the process.
+        gc.collect()
         idist.finalize()
 
 

@@ -92,14 +92,17 @@ def test_mixed_precision_learns_as_float32_does(device, precision):
 def test_two_processes_share_each_batch_and_agree(tmp_path):
     script = tmp_path / "job.py"
     script.write_text(f"""
-import json, runpy, torch
+import gc, json, runpy, torch, weakref
 from medrot.training import pictures, processes
 helpers, taken, get = runpy.run_path({__file__!r}), [], pictures.Pictures.__getitem__
+gc.disable()
 with processes.together(torch.device("cpu")):
+    group = weakref.ref(torch.distributed.group.WORLD)
     run = helpers["training"](dropout=0)
     pictures.Pictures.__getitem__ = lambda self, index: taken.append(index) or get(self, index)
     run.run()
     json.dump([taken, helpers["weights"](run).tolist()], open({str(tmp_path)!r} + f"/{{processes.rank()}}.json", "w"))
+assert group() is None, "its threads can abort the process as it exits"
 """)
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
     subprocess.run([*launch, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", script], check=True, timeout=300)
