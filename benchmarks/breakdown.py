@@ -15,9 +15,11 @@ STEPS = ("Importing", "Reading, during the import", "Networks", "Resampling and 
 def _profile(scan: str, bundle: str, out: str) -> None:
     """The command's steps, one after another, in a new process."""
     from medrot._importing import importing_monai, only_segmenting
+    from medrot._memory import reuse_freed_memory
 
     started, seconds, inputs = time.perf_counter(), Counter(), Counter()
     only_segmenting()
+    reuse_freed_memory()
     with importing_monai():
         import medrot.networks
         from medrot.inference import Segmenter

@@ -24,27 +24,25 @@ def export(bundle: PathLike, out: PathLike) -> list[Path]:
         from medrot.networks.exporting import SUFFIXES, export_networks
 
     last = Bundle.open(root)
-    stages = {"": last} | ({"first_stage/": first} if (first := last.first_stage()) else {})
-    networks = {place: [member.network() for member in stage.members()] for place, stage in stages.items()}
-    stems = {
-        place: [f"{place}model{f'_{number}' if own[1:] else ''}" for number in range(len(own))]
-        for place, own in networks.items()
-    }
-    files = [f"{stem}{suffix}" for own in stems.values() for stem in own for suffix in SUFFIXES]
+    stages = []
+    for place, stage in (("", last), ("first_stage/", last.first_stage())):
+        if stage:
+            networks = [member.network() for member in stage.members()]
+            stems = [f"{place}model{f'_{number}' if networks[1:] else ''}" for number in range(len(networks))]
+            stages.append((stage, networks, stems))
+    files = [f"{stem}{suffix}" for *_, stems in stages for stem in stems for suffix in SUFFIXES]
     fingerprint = [stage.fingerprint() for stage in last.stages()]
     earlier = read_json(folder / RECORD).get("fingerprint") if (folder / RECORD).is_file() else None
     if earlier != fingerprint:
         check_free(folder, (RECORD, *files), "is not an export of these weights")
     record: dict[str, Any] = {"format": FORMAT, "medrot": __version__, "fingerprint": fingerprint}
     write_json(make_folder(folder) / RECORD, record)  # so that a stopped export can be repeated
-    for place, stage in stages.items():
+    for stage, networks, stems in stages:
         formats = stage.metadata["network_data_format"]
         image, config = formats["inputs"]["image"], stage.members()[0].config
         log.info("exporting %s", stage.name)
-        export_networks(
-            networks[place], image["num_channels"], image["spatial_shape"], [folder / s for s in stems[place]]
-        )
-        described = {"bundle": stage.name, "networks": stems[place], **formats, "config": config}
+        export_networks(networks, image["num_channels"], image["spatial_shape"], [folder / stem for stem in stems])
+        described = {"bundle": stage.name, "networks": stems, **formats, "config": config}
         record["stages"] = [described, *record.get("stages", ())]
     write_json(folder / RECORD, record)
     log.info("%d files -> %s", len(files), folder)
