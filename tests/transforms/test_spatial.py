@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from monai.data import MetaTensor
 from monai.transforms import Compose, Invertd, Orientation, Spacing
@@ -58,6 +58,7 @@ def test_resampling_keeps_each_value_at_its_world_position(image, upright, mode)
 
 @given(scans())
 def test_cubic_resampling_equals_monais_on_noise(image):
+    assume(np.abs(voxel_sizes(image.affine.numpy()) - 1).min() > 2e-3)  # MONAI leaves such a spacing as it is
     image = tensor(np.random.default_rng(0).normal(0, 300, image.shape[1:]).astype(np.float32), image.affine)
     ours, theirs = T.Resample()(image), Spacing((1, 1, 1), mode=3)(image)
     assert ours.shape == theirs.shape
@@ -93,12 +94,14 @@ def test_any_affine_map_equals_scipys(seed, mode):
     axes = Rotation.random(rng=random).as_matrix() * 0.5
     target = Grid(from_matvec(axes, np.array(array.shape) / 2 - axes @ shape / 2 - 0.49), shape)
     points, last = world(tensor(np.zeros(shape), target.affine)), np.array(array.shape) - 1
+    clear = np.abs(points % 1 - 0.5).min(-1) > 1e-5  # rounding decides a point midway between two voxels
     expected = ndimage.map_coordinates(array, points.clip(0, last).transpose(3, 0, 1, 2), order=mode[1], mode="mirror")
     expected[((points < -0.5) | (points > last + 0.5)).any(-1)] = -7
     arguments = torch.from_numpy(array)[None], Grid(np.eye(4), array.shape), target, mode[0], -7
-    np.testing.assert_allclose(resample(*arguments)[0], expected, atol=1e-4)
+    np.testing.assert_allclose(resample(*arguments)[0].numpy()[clear], expected[clear], atol=1e-4)
     for level in (-8, -0.3, 0.3):
-        assert np.array_equal(resample(*arguments, above=level)[0], expected > level)
+        wrong = resample(*arguments, above=level)[0].numpy() != (expected > level)
+        assert not wrong[clear & (np.abs(expected - level) > 1e-4)].any()
 
 
 def test_area_mode_averages_noise_away():
