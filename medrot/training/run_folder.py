@@ -104,11 +104,12 @@ class RunFolder:
         self.training = Training(
             bundle.name, network, loss, optimizer, parts.samples, schedule, device, precision, parts.validate
         )
-        self.record["environment"] = {
+        environment = {
             "python": platform.python_version(), **{name: version(name) for name in _PACKAGES},
             "device": device.type, "precision": self.training.precision,
             "threads": torch.get_num_threads(), "processes": processes.count(),
         }  # fmt: skip
+        self.record.setdefault("environment", environment)
 
     def _check_unchanged(self) -> None:
         """A begun run goes on only with the settings and scans that it began with, though for more epochs if asked."""
@@ -116,7 +117,9 @@ class RunFolder:
             return
         before, now = _recipe(Bundle.open(self.folder, ["train.json"])), _recipe(self.bundle)
         record: dict[str, Any] = {"validation_scans": [], "init": None, **read_json(self.folder / RECORD)}
-        self.record |= {key: record[key] for key in ("pretraining_losses",) if key in record}
+        finished = record.get("shortened") or len(record.get("epoch_losses", ())) >= now["epochs"]
+        kept = ["pretraining_losses", *["environment"] * finished]  # a resume that trains nothing made no weights
+        self.record |= {key: record[key] for key in kept if key in record}
         free = {"epochs", *ARGUMENTS, *["learning_rate"] * record.get("diverged", False)}
         changed = [f"another {key}" for key in before | now if key not in free and before.get(key) != now.get(key)]
         changed += [what for key, what in _FIXED.items() if record[key] != self.record[key]]

@@ -76,8 +76,11 @@ def test_a_stopped_run_resumes_to_the_weights_of_an_unbroken_one(cohort, tmp_pat
     broken = run("broken", resume=True)
     assert torch.equal(weights(broken), weights(whole))
     assert torch.equal(weights(broken / "first_stage"), weights(whole / "first_stage"))
-    longer = run("broken", resume=True, settings=BRIEF | {"epochs": 4})
-    assert len(json.loads((longer / "training.json").read_text())["epoch_losses"]) == 4
+    record = (broken / "training.json").read_text()
+    monkeypatch.setattr("platform.python_version", lambda: "3.99.0")
+    assert json.loads((run("broken", resume=True) / "training.json").read_text()) == json.loads(record)
+    longer = json.loads((run("broken", resume=True, settings=BRIEF | {"epochs": 4}) / "training.json").read_text())
+    assert len(longer["epoch_losses"]) == 4 and longer["environment"]["python"] == "3.99.0"
 
 
 def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_one(cohort, tmp_path, cli):
