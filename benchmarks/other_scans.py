@@ -51,13 +51,17 @@ def _changes(folders: list[Path], segmenter: Segmenter) -> None:
 
 
 def run(data: Path, bundle: str) -> None:
-    segmenter = Segmenter(Bundle.open(bundle))
-    dice, lesion_ml, invented = [], [], []
+    opened = Bundle.open(bundle)
+    segmenter, seen = Segmenter(opened), {scan for stage in opened.stages() for scan in stage.training_scans()}
+    dice, lesion_ml, invented, unseen = [], [], [], []
     for folder in sorted(data.glob("kidney/btcv/*/")):
         scan = load_scan(folder / "image.nii.gz").canonical()
-        liver, mask = load_label(folder / "liver.nii.gz", like=scan).array > 0, segmenter(scan)
-        dice.append(Scorer()(mask > 0, liver, scan.affine)["1"]["dice"])
-        lesion_ml.append(np.count_nonzero(mask == 2) * voxel_ml(scan.affine))
+        liver = load_label(folder / "liver.nii.gz", like=scan).array > 0
+        if scan.content_hash() not in seen:
+            mask = segmenter(scan)
+            unseen.append(folder)
+            dice.append(Scorer()(mask > 0, liver, scan.affine)["1"]["dice"])
+            lesion_ml.append(np.count_nonzero(mask == 2) * voxel_ml(scan.affine))
         slices = bounding_box(liver)[2]
         for part in (scan.array[..., : max(slices.start - 1, 0)], scan.array[..., slices.stop + 1 :]):
             if part.shape[2] >= LEAST_SLICES:
@@ -65,12 +69,10 @@ def run(data: Path, bundle: str) -> None:
     rows = [
         ["Liver Dice", f"mean {mean(dice):.3f}, lowest {min(dice):.3f}"],
         ["Lesion volume found (none is labelled)", f"median {median(lesion_ml):.1f} ml, most {max(lesion_ml):.1f} ml"],
-        ["Parts above or below the liver in which one is found", f"{sum(invented)} of {len(invented)}"],
+        ["Parts above or below the liver, of any scan, in which one is found", f"{sum(invented)} of {len(invented)}"],
     ]
-    print_table(f"{bundle} on {len(dice)} BTCV scans", ["Measure", "Result"], rows)
-    _changes(
-        [data / "kidney/btcv/btcv_0007", data / "kidney/btcv/btcv_0026", data / "kidney/btcv/btcv_0040"], segmenter
-    )
+    print_table(f"{bundle} on {len(dice)} BTCV scans that it did not train on", ["Measure", "Result"], rows)
+    _changes(unseen, segmenter)
 
 
 if __name__ == "__main__":

@@ -60,9 +60,9 @@ def liver_lesion(scan: MetaTensor, bundle: Bundle) -> MetaTensor:
     part = crop({"image": scan, "organ": first})
     coarsen = Coarsen(part["image"], bundle.config["spacing_mm"])
     image, organ = coarsen(_clipped(part["image"], bundle.config)), coarsen(part["organ"].float())
-    logits = _slice_logits(image / max(np.percentile(image[organ >= 0.5], 70), 0.4), bundle)
-    rule = bundle.build("postprocessing")[0].transforms[0]
-    found = coarsen.resample.inverse(rule({"pred": _like(logits, image), "organ": organ})["pred"])
+    image = image / max(np.percentile(image[organ >= 0.5], 70), 0.4)
+    rule, logits = bundle.build("postprocessing")[0].transforms[0], _like(_slice_logits(image, bundle), image)
+    found = coarsen.resample.inverse(rule({"pred": logits, "image": image, "organ": organ})["pred"])
     return crop.cropper.inverse(_like(((found[0] + found[1] > 0.5) * (1 + (found[1] > found[0])))[None].byte(), found))
 
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from monai.transforms import Transform
 from scipy import ndimage
+from scipy.special import expit, logit
 
 from medrot.inference.blending import OnScanGrid, decide
 from medrot.inference.slabs import Stream
@@ -80,6 +82,16 @@ class KeepOrgand(DropDoubtfuld):
         return (outside != outside[0, 0, 0])[1:-1, 1:-1, 1:-1]
 
 
+def _darkening(image: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """How far each numbered region's median lies below that of the voxels around it. Entry 0 is the background's."""
+    count, around = regions.max(), ndimage.maximum_filter(regions, (5, 5, 3))
+    near = around > 0
+    groups = np.where(regions[near] > 0, regions[near], around[near] + count)
+    medians = np.reshape(ndimage.median(image[near], groups, np.arange(1, 2 * count + 1)), (2, count))
+    return np.r_[0, (medians[1] - medians[0]) * (np.bincount(groups, minlength=2 * count + 1)[count + 1 :] > 0)]
+
+
+@dataclass(eq=False)
 class RefineOrgand(Transform):
     """From logits of background, organ and lesion, to the probabilities of the last two, with the entry "organ".
 
@@ -90,29 +102,44 @@ class RefineOrgand(Transform):
         least_ml, sure: for the lesions, as in ``DropDoubtfuld``.
         least_inside: the share of a lesion that must lie in the first stage's mask. With less it is taken for a
             neighbour, such as the stomach, and its outer part leaves the organ too.
+        least_share: of a lesion that must be sure too, unless ``plenty_ml`` of it are.
+        clear: a lesion that is this much darker than its surroundings in "image" need not be sure. Below that, the
+            logit asked of it rises evenly to that of ``sure``. Most false lesions look like the tissue about them.
     """
 
-    def __init__(self, trust: float = 1, least_ml: float = 0.05, sure: float = 0.9, least_inside: float = 0.3) -> None:
-        self.trust, self.least_inside = trust, least_inside
-        self.organ, self.lesions = KeepOrgand(0), DropDoubtfuld(least_ml, sure)
+    trust: float = 1
+    least_ml: float = 0.05
+    sure: float = 0.9
+    least_inside: float = 0.3
+    least_share: float = 0
+    plenty_ml: float = math.inf
+    clear: float | None = None
+
+    def _believed(self, data: Data, box: tuple[slice, ...], lesion: np.ndarray, regions: np.ndarray) -> np.ndarray:
+        """Whether the network is sure enough of each numbered region of ``lesion``, which is cut to ``box``."""
+        held, ml = regions > 0, voxel_ml(grid_of(data["pred"]).affine)
+        sizes = np.bincount(numbers := regions[held])
+        asked = np.full(len(sizes), logit(self.sure))
+        if self.clear:
+            asked *= (1 - _darkening(plain(data["image"])[0].numpy()[box], regions) / self.clear).clip(0, 1)
+        sure_ml = np.bincount(numbers, lesion[held] > expit(asked)[numbers]) * ml
+        return sure_ml >= np.minimum(self.least_share * sizes * ml, self.plenty_ml).clip(self.least_ml)
 
     def __call__(self, data: Data) -> Data:
-        logits, given, affine = plain(data["pred"]).clone(), "given_organ" in data, grid_of(data["pred"]).affine
+        logits, given = plain(data["pred"]).clone(), "given_organ" in data
         first = plain(data["organ"])[0].float()
         logits[0] -= (30 if given else self.trust) * (2 * first - 1)
         background, _, lesion = logits.softmax(0).numpy()
         organ, kept, outside = 1 - background, np.zeros_like(lesion), first.numpy() < 0.5
         if found := bounding_box(lesion > 0.5):
-            box = tuple(slice(max(side.start - 1, 0), side.stop + 1) for side in found)
-            regions, count = ndimage.label(lesion[box] > 0.5)
-            stray = np.bincount(regions[outside[box]], minlength=count + 1) > (1 - self.least_inside) * np.bincount(
-                regions.ravel()
-            )
-            strays = stray[regions] & (regions > 0)
-            organ[box] -= lesion[box] * (strays & outside[box])
-            own = self.lesions.cleaned(lesion[box] * ~strays, affine)
-            kept[box] = own * ndimage.maximum_filter(own > 0.5, 3)  # a soft edge, but no doubt elsewhere
-        organ = organ if given else self.organ.cleaned(organ, affine)
+            box = tuple(slice(max(side.start - 2, 0), side.stop + 2) for side in found)
+            regions, _ = ndimage.label(held := lesion[box] > 0.5)
+            numbers = regions[held]
+            stray = np.bincount(numbers, outside[box][held]) > (1 - self.least_inside) * np.bincount(numbers)
+            organ[box] -= lesion[box] * (stray[regions] & outside[box])
+            own = (self._believed(data, box, lesion[box], regions) & ~stray)[regions] & held
+            kept[box] = lesion[box] * (own == held) * ndimage.maximum_filter(own, 3)  # with a soft edge
+        organ = organ if given else KeepOrgand(0).cleaned(organ, grid_of(data["pred"]).affine)
         kept = np.minimum(kept, organ)
         return {**data, "pred": with_meta(torch.from_numpy(np.stack([organ - kept, kept])), data["pred"])}
 

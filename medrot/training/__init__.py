@@ -1,7 +1,7 @@
 """Training a bundle's network: the store of preprocessed scans, sampling, augmentation, the loop, metrics."""
 
 from medrot.training.augmentation import RandDecoyd, RandIntensityd, RandMaskWarpd, RandPatchd
-from medrot.training.losses import NestedDiceCELoss, PaperDiceLoss, PaperFocalLoss
+from medrot.training.losses import NestedDiceCELoss, PaperDiceLoss, PaperFocalLoss, SpottingLoss
 from medrot.training.metrics import RegionHandler, RegionMetric, ScoresHandler
 from medrot.training.muon import ConvMuon
 from medrot.training.painting import RandLesiond, RandTumoursd
@@ -26,4 +26,5 @@ __all__ = [
     "ScoresHandler",
     "SlabSampler",
     "SliceSampler",
+    "SpottingLoss",
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch.nn.functional as F
 from monai.losses import DiceLoss, FocalLoss
 from torch import Tensor
 
@@ -21,6 +22,30 @@ class NestedDiceCELoss(DiceLoss):
         logs, inward = input.log_softmax(1), input.new_ones(input.shape[1], input.shape[1]).triu()[1:]
         regions = (inward @ classes.flatten(2) for classes in (logs.exp(), target))
         return super().forward(*regions) - (logs * target).mean() * input.shape[1]
+
+
+class SpottingLoss(NestedDiceCELoss):
+    """For slices: ``NestedDiceCELoss``, plus a cross-entropy on whether each square tile holds any of the last class.
+
+    A tile's logit is its highest. Dice hardly notices a small lesion that is missed beside a large one; this does.
+
+    Args:
+        tile: the side, in pixels.
+        lone: the extra weight of a lesion's tile, times the share of the nine about it that hold none.
+    """
+
+    def __init__(
+        self, weight: Sequence[float] | None = None, smooth: float = 100, batch: bool = True, tile: int = 8,
+        lone: float = 3,
+    ) -> None:  # fmt: skip
+        super().__init__(weight, smooth, batch)
+        self.tile, self.lone = tile, lone
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        odds = input[:, -1:] - input[:, :-1].logsumexp(1, keepdim=True)
+        peaks, held = (F.max_pool2d(part, self.tile, ceil_mode=True) for part in (odds, target[:, -1:]))
+        weights = 1 + self.lone * held * (1 - F.avg_pool2d(F.pad(held, [1] * 4), 3, 1))
+        return super().forward(input, target) + F.binary_cross_entropy_with_logits(peaks, held, weights)
 
 
 class PaperFocalLoss(FocalLoss):

@@ -66,6 +66,44 @@ def test_the_second_stage_overrules_the_first_only_where_it_is_sure_and_never_th
 
 
 @pytest.mark.parametrize(
+    ("probability", "contrast", "clear", "kept"),
+    [
+        (0.96, 0.1, 0.2, True), (0.94, 0, 0.2, False), (0.55, -0.2, 0.2, True), (0.94, 0.3, 0.2, False),
+        (0.82, -0.1, 0.2, True), (0.8, -0.1, 0.2, False),  # the odds asked are the root of 19: 0.813
+        (0.94, -0.5, None, False),
+    ],
+)  # fmt: skip
+def test_a_dark_lesion_need_not_be_sure(probability, contrast, clear, kept):
+    image, logits = torch.ones(1, 20, 9, 7), torch.zeros(3, 20, 9, 7)
+    logits[0], logits[2] = -30, -30
+    for start, chance, change in ((3, probability, contrast), (13, 0.6, 0)):
+        place = (slice(start, start + 3), slice(3, 6), slice(2, 5))
+        logits[2][place], image[0][place] = np.log(chance / (1 - chance)), 1 + change
+    image[0, 2, 3:6, 2:5] = 0  # fat on one side
+    data = {"pred": logits, "image": image, "organ": torch.ones_like(image)}
+    step = RefineOrgand(least_ml=0.02, sure=0.95, clear=clear)
+    lesion = step({key: MetaTensor(value) for key, value in data.items()})["pred"][1]
+    assert (lesion[:10] > 0.5).sum() == 27 * kept and not lesion[10:].any()
+
+
+@pytest.mark.parametrize(
+    ("size", "sure", "kept"), [(8, 1, False), (8, 3, True), (40, 4, False), (40, 6, True), (1, 0, False)]
+)
+def test_a_share_of_a_lesion_must_be_sure_unless_plenty_is(size, sure, kept):
+    logits, affine = torch.zeros(3, 50, 1, 1), torch.diag(torch.tensor([10.0, 10, 10, 1]))  # 1 ml a voxel
+    logits[0], logits[2], logits[2, :size], logits[2, :sure] = -30, -30, 1, 9
+    data = {"pred": MetaTensor(logits, affine=affine), "organ": torch.ones(1, 50, 1, 1)}
+    assert (RefineOrgand(least_share=0.25, plenty_ml=5)(data)["pred"][1] > 0.5).sum() == size * kept
+
+
+def test_a_lesion_with_no_surroundings_must_be_sure():
+    data = {key: MetaTensor(torch.ones(1, 4, 4, 4)) for key in ("image", "organ")}
+    for odds, kept in ((2.0, 0), (3.0, 64)):
+        data["pred"] = MetaTensor(torch.tensor([-30, 0, odds]).view(3, 1, 1, 1).repeat(1, 4, 4, 4))
+        assert (RefineOrgand(sure=0.95, clear=0.2)(data)["pred"][1] > 0.5).sum() == kept
+
+
+@pytest.mark.parametrize(
     ("settings", "cause"),
     [({"epoch": 1}, "did you mean epochs"), ({"network_def.widht": 1}, "no setting"), ({"epochs": "many"}, "a number")],
 )

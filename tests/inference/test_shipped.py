@@ -38,7 +38,12 @@ def test_each_member_left_its_fold_out_and_fold_1_keeps_its_figures(data, tmp_pa
     table, run = data / "liver/cases.csv", tmp_path / "run"
     folds = {load_scan(case.image).content_hash(): case.fold for case in read_cohort(table)}
     stages = Bundle.open("liver_lesion").stages()
-    assert [stage.training_scans() for stage in stages] == [{s for s in folds if folds[s] != k} for k in range(4)] * 2
+    healthy = {
+        load_scan(data / f"kidney/btcv/btcv_{n:04}/image.nii.gz").content_hash()
+        for n in (6, 9, 21, 23, 24, 30, 33, 34, 40)
+    }
+    rests = [{scan for scan in folds if folds[scan] != k} for k in range(4)]
+    assert [stage.training_scans() for stage in stages] == [rest | healthy for rest in rests] + rests
     copy_bundle(stages[1].with_settings({"first_stage": "first_stage"}), run)
     copy_bundle(stages[5], run / "first_stage")
     medrot.segment(table, run, tmp_path / "out", fold=1)

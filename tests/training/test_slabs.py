@@ -8,7 +8,7 @@ from monai.data import MetaTensor
 from monai.transforms import Compose
 
 from medrot import InputError
-from medrot.training import NestedDiceCELoss, PaperDiceLoss, PaperFocalLoss, SlabSampler
+from medrot.training import NestedDiceCELoss, PaperDiceLoss, PaperFocalLoss, SlabSampler, SpottingLoss
 from medrot.training.store import Prepared
 from medrot.transforms import AddZChannel
 
@@ -81,3 +81,10 @@ def test_near_slabs_are_empty_and_in_line_with_the_organ(tmp_path):
     samples = sampler.samples([stored(tmp_path, "a", [0] * 200 + [1] * 10 + [0] * 200)], 0, 3)
     assert not any(samples[index]["label"][1:].any() for index in range(0, 60, 2))
     assert {data["centre"] for data in seen} == {(2, 3)} and all(140 < data["image"].mean() < 270 for data in seen)
+
+
+def test_the_spotting_loss_scores_each_tiles_likeliest_pixel():
+    p, t = torch.tensor([0.5, 0.4, 0.1]).view(1, 3, 1, 1).repeat(1, 1, 2, 3), torch.zeros(1, 3, 2, 3)
+    p[0, :, 1, 1], t[0, 1], t[0, 1:, 0, 0] = torch.tensor([0.1, 0.1, 0.8]), 1, torch.tensor([0.0, 1])
+    added = SpottingLoss(tile=2, lone=9)(p.log(), t) - NestedDiceCELoss()(p.log(), t)
+    assert added == pytest.approx(-(9 * np.log(0.8) + np.log(0.9)) / 2)
