@@ -119,10 +119,11 @@ class RefineOrgand(Transform):
         """Whether the network is sure enough of each numbered region of ``lesion``, which is cut to ``box``."""
         held, ml = regions > 0, voxel_ml(grid_of(data["pred"]).affine)
         sizes = np.bincount(numbers := regions[held])
-        asked = np.full(len(sizes), logit(self.sure))
+        doubt = np.ones(len(sizes))
         if self.clear:
-            asked *= (1 - _darkening(plain(data["image"])[0].numpy()[box], regions) / self.clear).clip(0, 1)
-        sure_ml = np.bincount(numbers, lesion[held] > expit(asked)[numbers]) * ml
+            doubt = (1 - _darkening(plain(data["image"])[0].numpy()[box], regions) / self.clear).clip(0, 1)
+        asked = expit(np.where(doubt > 0, logit(self.sure), 0) * doubt)  # the logit may be infinite
+        sure_ml = np.bincount(numbers, lesion[held] > asked[numbers]) * ml
         return sure_ml >= np.minimum(self.least_share * sizes * ml, self.plenty_ml).clip(self.least_ml)
 
     def __call__(self, data: Data) -> Data:

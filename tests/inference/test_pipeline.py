@@ -96,6 +96,15 @@ def test_a_share_of_a_lesion_must_be_sure_unless_plenty_is(size, sure, kept):
     assert (RefineOrgand(least_share=0.25, plenty_ml=5)(data)["pred"][1] > 0.5).sum() == size * kept
 
 
+@pytest.mark.parametrize("sure", [0, 1])
+def test_a_clearly_dark_lesion_is_kept_however_sure_others_must_be(sure):
+    image, logits = torch.ones(1, 9, 9, 7), torch.zeros(3, 9, 9, 7)
+    logits[0], logits[2] = -30, -30
+    logits[2, 3:6, 3:6, 2:5], image[0, 3:6, 3:6, 2:5] = 1, 0.5
+    data = {"pred": MetaTensor(logits), "image": MetaTensor(image), "organ": torch.ones_like(image)}
+    assert (RefineOrgand(least_ml=0.02, sure=sure, clear=0.2)(data)["pred"][1] > 0.5).sum() == 27
+
+
 def test_a_lesion_with_no_surroundings_must_be_sure():
     data = {key: MetaTensor(torch.ones(1, 4, 4, 4)) for key in ("image", "organ")}
     for odds, kept in ((2.0, 0), (3.0, 64)):

@@ -90,7 +90,7 @@ def test_monai_bundle_run_gives_the_same_mask_offline(scan, mask, trained, tmp_p
     }
     monai.bundle.run(**options)
     assert np.array_equal(voxels(tmp_path / "phantom_00/mask.nii.gz"), voxels(mask))
-    monai.bundle.run(**options, overwrite=True, **{"postprocessing#transforms#0#sure": 1.0})
+    monai.bundle.run(**options, overwrite=True, **{"postprocessing#transforms#0#least_ml": 1e6})
     assert np.array_equal(voxels(tmp_path / "phantom_00/mask.nii.gz"), voxels(mask) > 0)
     with pytest.raises(RuntimeError) as failure:
         monai.bundle.run(**options, output_folder="elsewhere")
