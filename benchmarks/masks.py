@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from benchmarks.scans import refined, source_scan
 from medrot.io import Volume, load_label
-from medrot.io.volume import bounding_box
+from medrot.io.volume import bounding_box, widened
 
 
 def references() -> Iterator[Volume]:
@@ -23,8 +23,7 @@ def references() -> Iterator[Volume]:
 def perturbed(label: Volume, seed: int, islands: int = 3) -> np.ndarray:
     """Warped by about 1.5 mm, with stray blocks of 8 mm anywhere in the scan."""
     random, spacing = np.random.default_rng(seed), np.linalg.norm(label.affine[:3, :3], axis=0)
-    margins = np.ceil(6 / spacing).astype(int)
-    box = tuple(slice(max(s.start - m, 0), s.stop + m) for s, m in zip(bounding_box(label.array), margins, strict=True))
+    box = widened(bounding_box(label.array), np.ceil(6 / spacing).astype(int))
     part, out = label.array[box], np.zeros_like(label.array)
     places = np.indices(part.shape, np.float32)
     for place, side in zip(places, spacing, strict=True):

@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 from medrot.inference.blending import OnScanGrid, decide
 from medrot.inference.slabs import Stream
-from medrot.io.volume import bounding_box, voxel_ml
+from medrot.io.volume import bounding_box, voxel_ml, widened
 from medrot.metrics.runs import LabelRuns, ranges
 from medrot.transforms import CropToMask
 from medrot.transforms._meta import grid_of, plain, with_meta
@@ -133,7 +133,7 @@ class RefineOrgand(Transform):
         background, _, lesion = logits.softmax(0).numpy()
         organ, kept, outside = 1 - background, np.zeros_like(lesion), first.numpy() < 0.5
         if found := bounding_box(lesion > 0.5):
-            box = tuple(slice(max(side.start - 2, 0), side.stop + 2) for side in found)
+            box = widened(found, 2)
             regions, _ = ndimage.label(held := lesion[box] > 0.5)
             numbers = regions[held]
             stray = np.bincount(numbers, outside[box][held]) > (1 - self.least_inside) * np.bincount(numbers)

@@ -47,6 +47,12 @@ def bounding_box(mask: np.ndarray) -> tuple[slice, ...] | None:
     return tuple(box)
 
 
+def widened(box: Sequence[slice], margins: int | np.ndarray) -> tuple[slice, ...]:
+    """A box with a margin of voxels, one for all axes or one for each. It may end past the array, as a slice may."""
+    sides = zip(box, np.broadcast_to(margins, len(box)).tolist(), strict=True)
+    return tuple(slice(max(side.start - margin, 0), side.stop + margin) for side, margin in sides)
+
+
 def label_counts(labels: np.ndarray) -> dict[int, int]:
     """The number of voxels with each value above 0."""
     box = bounding_box(labels)

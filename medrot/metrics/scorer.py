@@ -11,7 +11,7 @@ from nibabel.affines import apply_affine
 from nibabel.orientations import io_orientation
 
 from medrot.errors import InputError
-from medrot.io.volume import bounding_box, voxel_ml
+from medrot.io.volume import bounding_box, voxel_ml, widened
 from medrot.metrics.lesions import Lesions, match_lesions
 from medrot.metrics.runs import LabelRuns, Runs
 from medrot.metrics.scores import Scores, score_masks, status_of
@@ -72,8 +72,7 @@ class Pair:
         starts = np.unique((wanted if self._upward > 0 else len(arrays[0]) - 1 - wanted) // slices) * slices
         if len(starts):
             shape, arrays = arrays[0].shape[1:], [array[starts[0] : starts[-1] + slices] for array in arrays]
-            held = bounding_box(arrays[0].max(0) | arrays[1].max(0)) or ()
-            box = [slice(max(side.start - 1, 0), side.stop + 1) for side in held]  # never one pixel wide
+            box = widened(bounding_box(arrays[0].max(0) | arrays[1].max(0)) or (), 1)  # never one pixel wide
             arrays = [np.ascontiguousarray(array[:, *box]) for array in arrays]
             for start in starts - starts[0]:
                 parts = [array[start : start + slices] if slices > 1 else array[start] for array in arrays]

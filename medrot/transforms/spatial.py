@@ -13,7 +13,7 @@ from nibabel.affines import voxel_sizes
 from nibabel.orientations import inv_ornt_aff, io_orientation
 from torch import Tensor
 
-from medrot.io.volume import bounding_box
+from medrot.io.volume import bounding_box, widened
 from medrot.transforms._meta import HEAD_FOOT, array_axis, grid_of, inside, plain, with_meta
 from medrot.transforms.resampling import Clip, Grid, extent, resample, unchanged
 
@@ -231,10 +231,7 @@ class CropToMask(Regrid):
         """The spatial slices to keep."""
         affine, shape = grid_of(image)
         box = bounding_box(inside(mask, image)[0].cpu().numpy()) or [slice(0, size) for size in shape]
-        margins = np.ceil(self.margin_mm / voxel_sizes(affine) - 1e-3).astype(int)
-        return [
-            slice(max(side.start - margin, 0), side.stop + margin) for side, margin in zip(box, margins, strict=True)
-        ]
+        return list(widened(box, np.ceil(self.margin_mm / voxel_sizes(affine) - 1e-3).astype(int)))
 
     def crop(self, image: Tensor, box: Sequence[slice]) -> Tensor:
         """Crop to a box from ``box``."""
