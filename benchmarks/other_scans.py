@@ -38,28 +38,25 @@ def _copies(scan: Volume, liver: np.ndarray):
         yield name, Volume(scan.array[..., part], scan.affine), part
 
 
-def _changes(folders: list[Path], segmenter: Segmenter) -> None:
-    changes: dict[str, list[float]] = {}
-    for folder in folders:
-        scan = load_scan(folder / "image.nii.gz").canonical()
-        liver = segmenter(scan) > 0
-        for name, copy, part in _copies(scan, liver):
-            volume = np.count_nonzero(segmenter(copy)) * voxel_ml(copy.affine)
-            changes.setdefault(name, []).append(volume / (liver[..., part].sum() * voxel_ml(scan.affine)) - 1)
-    rows = [[name, *(f"{change:+.1%}" for change in own)] for name, own in changes.items()]
-    print_table("Change in liver volume", ["Copy", *(folder.name for folder in folders)], rows)
+def _changes(scan: Volume, liver: np.ndarray, segmenter: Segmenter) -> dict[str, float]:
+    """By what share the liver's volume differs in each copy."""
+    changes = {}
+    for name, copy, part in _copies(scan, liver):
+        volume = np.count_nonzero(segmenter(copy)) * voxel_ml(copy.affine)
+        changes[name] = volume / (liver[..., part].sum() * voxel_ml(scan.affine)) - 1
+    return changes
 
 
 def run(data: Path, bundle: str) -> None:
     opened = Bundle.open(bundle)
     segmenter, seen = Segmenter(opened), {scan for stage in opened.stages() for scan in stage.training_scans()}
-    dice, lesion_ml, invented, unseen = [], [], [], []
+    dice, lesion_ml, invented, changes = [], [], [], {}
     for folder in sorted(data.glob("kidney/btcv/*/")):
         scan = load_scan(folder / "image.nii.gz").canonical()
         liver = load_label(folder / "liver.nii.gz", like=scan).array > 0
         if scan.content_hash() not in seen:
             mask = segmenter(scan)
-            unseen.append(folder)
+            changes[folder.name] = _changes(scan, mask > 0, segmenter)
             dice.append(Scorer()(mask > 0, liver, scan.affine)["1"]["dice"])
             lesion_ml.append(np.count_nonzero(mask == 2) * voxel_ml(scan.affine))
         slices = bounding_box(liver)[2]
@@ -72,7 +69,8 @@ def run(data: Path, bundle: str) -> None:
         ["Parts above or below the liver, of any scan, in which one is found", f"{sum(invented)} of {len(invented)}"],
     ]
     print_table(f"{bundle} on {len(dice)} BTCV scans that it did not train on", ["Measure", "Result"], rows)
-    _changes(unseen, segmenter)
+    rows = [[copy, *(f"{own[copy]:+.1%}" for own in changes.values())] for copy in next(iter(changes.values()))]
+    print_table("Change in liver volume", ["Copy", *changes], rows)
 
 
 if __name__ == "__main__":
