@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import mean, median
 
 import numpy as np
+import torch
 from nibabel.affines import voxel_sizes
 
 from benchmarks.scans import refined
@@ -22,6 +23,7 @@ LEAST_SLICES = 8
 
 def _copies(scan: Volume, liver: np.ndarray):
     """Each one's name, the copy, and the slices of the original that it holds."""
+    torch.manual_seed(0)
     (*plane, count), step, box = scan.array.shape, voxel_sizes(scan.affine)[2], bounding_box(liver)[2]
     yield "512 x 512, with noise", refined(scan, (512, 512, count)), slice(None)
     yield "0.7 mm slices, with noise", refined(scan, (*plane, round(count * step / 0.7))), slice(None)
