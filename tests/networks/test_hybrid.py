@@ -242,7 +242,7 @@ def test_forked_loader_workers_can_run_the_kernel():
     torch.testing.assert_close(torch.stack(list(loader)), expected)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.cuda
 def test_cuda_equals_the_cpu_kernel():
     torch.manual_seed(0)
     layer, images = HybridConv2d(3, 8, 3, padding=1), torch.randn(2, 3, 16, 16)

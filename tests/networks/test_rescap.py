@@ -105,7 +105,7 @@ def test_the_plain_network_equals_the_fused_one(form):
     assert_close([fused], [plain], 1e-4)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.cuda
 def test_cuda_agrees_with_the_cpu():
     network, images = ResCap(depth=2), torch.randn(1, 1, 32, 32, 8)
     assert_close([network(images)], [network.cuda()(images.cuda()).cpu()], 2e-2)

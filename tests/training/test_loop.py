@@ -22,8 +22,9 @@ from medrot.training.validation import DiceValidator, PixelAucValidator
 
 CPU = torch.device("cpu")
 DEVICES = [
-    pytest.param(name, marks=pytest.mark.skipif(not there, reason=f"no {name} device"))
-    for name, there in (("cpu", True), ("cuda", torch.cuda.is_available()), ("mps", torch.mps.is_available()))
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.cuda),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.mps.is_available(), reason="needs MPS")),
 ]
 
 

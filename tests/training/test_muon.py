@@ -41,3 +41,26 @@ def test_it_resumes_from_its_state():
     resumed.load_state_dict(deepcopy(optimizer.state_dict()))
     step(whole, optimizer, 1), step(twin, resumed, 1)
     assert torch.equal(whole.weight, twin.weight) and torch.equal(whole.bias, twin.bias)
+
+
+def test_a_step_whose_scaled_loss_overflowed_is_skipped():
+    network, scaler = nn.Conv2d(3, 4, 3), torch.amp.GradScaler("cpu")
+    before, optimizer = deepcopy(network.state_dict()), ConvMuon(network, 0.01)
+    scaler.scale(network(torch.ones(1, 3, 5, 5)).sum() * 1e38).backward()
+    scaler.step(optimizer)
+    torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.cuda
+def test_filters_of_many_sizes_move_on_cuda_as_on_the_cpu():
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Conv2d(3, 40, 3), nn.Conv2d(40, 5, 3), nn.Conv3d(5, 64, 3), nn.Conv2d(9, 1, 1))
+    twin = deepcopy(network).cuda()
+    optimizers = ConvMuon(network, 0.01, 0.1), ConvMuon(twin, 0.01, 0.1)
+    for _ in range(3):
+        for weight, other in zip(network.parameters(), twin.parameters(), strict=True):
+            weight.grad = torch.randn_like(weight)
+            other.grad = weight.grad.cuda()
+        for optimizer in optimizers:
+            optimizer.step()
+    torch.testing.assert_close(twin.cpu().state_dict(), network.state_dict(), rtol=0, atol=2e-5)
