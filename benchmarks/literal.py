@@ -25,8 +25,8 @@ class LiteralHybrid(nn.Module):
         maps = [F.conv2d(images, layer.weight[:plain], layer.bias, padding=layer.padding)]
         if layer.rotated_filters:
             dx, dy = (offsets[:, None, None] for offsets in tap_offsets(kernel, [1, 1], images))
-            x = torch.arange(width) + dx * cosine - dy * sine
-            y = torch.arange(height)[:, None] + dx * sine + dy * cosine
+            x = torch.arange(width, device=images.device) + dx * cosine - dy * sine
+            y = torch.arange(height, device=images.device)[:, None] + dx * sine + dy * cosine
             grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], -1).flatten(1, 2)
             patches = F.grid_sample(images, grid, align_corners=False).reshape(batch, -1, height * width)
             maps.append((layer.weight[plain:].flatten(1) @ patches).view(batch, -1, height, width))

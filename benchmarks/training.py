@@ -43,12 +43,12 @@ class _Timed(torch.utils.data.Dataset):
 
 
 def _step(bundle, scans, precision, steps):
-    """Seconds per step, and of them loading."""
+    """Seconds per step, and of them loading; 0 if the network does not train in that precision."""
     network, loss, optimizer, sampler = bundle.build("network_def", "loss", "optimizer", "sampler")
     schedule = Schedule.of(bundle.config)._replace(epochs=1, steps_per_epoch=steps)
     samples = _Timed(sampler.samples(scans, 0, schedule.batch_size))
-    history = Training("", network, loss, optimizer, samples, schedule, torch.device("cpu"), precision).run()
-    return history.seconds / steps, samples.seconds / steps
+    training = Training("", network, loss, optimizer, samples, schedule, torch.device("cpu"), precision)
+    return (training.run().seconds / steps, samples.seconds / steps) if training.precision == precision else (0, 0)
 
 
 def _memory(case, folder):
@@ -81,6 +81,8 @@ def run() -> None:
             _step(bundle, scans, "float32", 3)
             (step, loading), (mixed, _) = _step(bundle, scans, "float32", 60), _step(bundle, scans, "bfloat16", 10)
             title = f"`{recipe}`" + ", classic" * bool(settings)
-            rows.append([title, f"{step * 1000:.0f} ms", f"{loading / step:.0%}", f"{mixed * 1000:.0f} ms"])
+            rows.append(
+                [title, f"{step * 1000:.0f} ms", f"{loading / step:.0%}", f"{mixed * 1000:.0f} ms" if mixed else "-"]
+            )
         print_table("A training step", ["Recipe", "float32", "Of that, loading", "bfloat16"], rows)
         _memory(cases[-1], folder)

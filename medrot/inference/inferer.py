@@ -29,11 +29,11 @@ class SliceStackInferer(Inferer):
     Args:
         neighbours: the slice offsets that the network sees; see ``stack_slices``.
         window: the largest in-plane size given to the network at once.
-        batch_size: windows per call.
+        batch_size: windows per call; by default 4, or 16 on CUDA.
     """
 
     def __init__(
-        self, neighbours: Sequence[int] = (0,), window: int = 256, overlap: float = 0.25, batch_size: int = 4
+        self, neighbours: Sequence[int] = (0,), window: int = 256, overlap: float = 0.25, batch_size: int | None = None
     ) -> None:
         super().__init__()
         self.neighbours, self.window, self.overlap, self.batch_size = neighbours, window, overlap, batch_size
@@ -41,6 +41,7 @@ class SliceStackInferer(Inferer):
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         """(batch, channels, x, y, z) to (batch, outputs, x, y, z)."""
         window = [min(size, self.window) for size in inputs.shape[2:4]]
+        batch_size = self.batch_size or (16 if inputs.is_cuda else 4)
 
         def predict(batch: Tensor) -> Any:
             if list(batch.shape[2:]) == window:
@@ -48,7 +49,7 @@ class SliceStackInferer(Inferer):
             return sliding_window_inference(
                 batch,
                 window,
-                self.batch_size,
+                batch_size,
                 lambda part: network(part, *args, **kwargs),
                 self.overlap,
                 "gaussian",
@@ -58,7 +59,7 @@ class SliceStackInferer(Inferer):
         outputs = []
         for volume in plain(inputs):
             slices = volume.permute(3, 0, 1, 2).contiguous()
-            batches = torch.arange(len(slices)).split(self.batch_size)
+            batches = torch.arange(len(slices)).split(batch_size)
             stacks = (torch.stack([stack_slices(slices, int(i), self.neighbours) for i in batch]) for batch in batches)
             outputs.append(torch.cat([predict(stack) for stack in stacks]))
         return with_meta(torch.stack(outputs).permute(0, 2, 3, 4, 1), inputs)

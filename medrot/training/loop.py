@@ -21,7 +21,8 @@ from medrot.errors import InputError
 from medrot.io.files import atomic
 from medrot.progress import log, progress_bar
 from medrot.training import processes
-from medrot.training.precision import MixedPrecisionInferer, choose_precision
+from medrot.training.precision import Autocast, choose_precision
+from medrot.training.replay import Replayed, can_replay
 
 VALIDATIONS = 10
 #: Given the network in evaluation mode: its validation score, and the lower bound of that score's 95% interval.
@@ -126,10 +127,14 @@ class Training:
     def _trainer(self, first: int) -> SupervisedTrainer:
         workers = 0 if self.device.type == "cpu" else min(cores() - 1, 8)  # on a CPU they would only take its cores
         loader = DataLoader(self.samples, batch_sampler=self._batches(first), num_workers=workers)  # type: ignore[arg-type]
-        network = nn.parallel.DistributedDataParallel(self.network) if processes.count() > 1 else self.network
+        network: nn.Module = Autocast(self.network, self.precision)
+        if processes.count() > 1:
+            network = nn.parallel.DistributedDataParallel(network)
+        elif self.device.type == "cuda" and can_replay(self.network):
+            network = Replayed(network)
         trainer = SupervisedTrainer(
             self.device, self.schedule.epochs - len(self.history.losses), loader, network, self.optimizer, self.loss,
-            self.schedule.steps_per_epoch, inferer=MixedPrecisionInferer(self.precision), decollate=False,
+            self.schedule.steps_per_epoch, decollate=False, optim_set_to_none=True,
             amp=self.precision == "float16",  # for its loss scaling
         )  # fmt: skip
         trainer.logger.disabled = True

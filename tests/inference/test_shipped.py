@@ -121,3 +121,12 @@ def test_a_real_scan_gives_one_mask_in_any_axis_order_and_through_monai(data, tm
     subprocess.run(command, cwd=tmp_path, check=True)
     assert np.array_equal(voxels(tmp_path / "theirs/image/mask.nii.gz"), voxels(first.mask))
     assert json.loads((tmp_path / "theirs/image/run.json").read_text())["trained_on"] is True
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("bundle", ["liver_lesion", "kidney_rescap"])
+def test_cuda_gives_the_cpus_mask(data, tmp_path, bundle):
+    for device in ("cpu", "cuda"):
+        medrot.segment(data / "kidney/btcv/btcv_0005/image.nii.gz", bundle, tmp_path / device, device=device)
+    ours, theirs = (voxels(next(tmp_path.glob(f"{device}/*/mask.nii.gz"))) for device in ("cpu", "cuda"))
+    assert np.sum(ours != theirs) < 0.001 * np.count_nonzero(ours)

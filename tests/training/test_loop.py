@@ -16,7 +16,7 @@ from medrot.networks import HybridUNet
 from medrot.training.folds import split, with_folds
 from medrot.training.loop import Schedule, Training
 from medrot.training.pictures import Pictures
-from medrot.training.precision import choose_precision
+from medrot.training.precision import Autocast, choose_precision
 from medrot.training.store import Prepared
 from medrot.training.validation import DiceValidator, PixelAucValidator
 
@@ -88,6 +88,16 @@ def test_mixed_precision_learns_as_float32_does(device, precision):
     assert mixed.run().losses == pytest.approx(full.run().losses, abs=0.02)
     assert weights(mixed).dtype == torch.float32 and full.history.losses[-1] < 0.2
     assert choose_precision("auto", CPU, HybridUNet()) == "float32"
+
+
+@pytest.mark.parametrize("precision", ["auto", "bfloat16"])
+@pytest.mark.parametrize(("kind", "stride", "shape"), [(nn.Conv3d, 1, (2, 24, 24)), (nn.Conv2d, 2, (12, 1))])
+def test_thin_maps_get_right_gradients_on_a_cpu(precision, kind, stride, shape):
+    torch.manual_seed(0)
+    layer, maps, gradients = kind(32, 32, 3, stride, 1), torch.randn(3, 32, *shape), []
+    for name in (choose_precision(precision, CPU, layer), "float32"):
+        gradients += torch.autograd.grad(Autocast(layer, name)(maps).square().sum(), layer.weight)
+    assert (gradients[0] - gradients[1]).norm() < 0.02 * gradients[1].norm()
 
 
 def test_two_processes_share_each_batch_and_agree(tmp_path):
