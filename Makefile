@@ -23,8 +23,9 @@ else
 	$(BIN)/medrot demo -o demo
 endif
 
+# Many tests use one core alone, so two run at a time. Their idle threads must sleep for that to pay.
 test: install
-	$(BIN)/pytest -q
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
