@@ -1,22 +1,29 @@
-PYTHON ?= python3
+# The tests need the release in .python-version; the demo runs on later ones too.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin
-# The release that medrot is tested on.
-TORCH ?= torch==2.13.0
+# uv installs PyTorch in a third of pip's time.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 
 .PHONY: install demo test lint benchmark
 
-install: $(VENV)/.installed
+install: $(VENV)/.developing
 
-$(VENV)/.installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "$(TORCH)"
-	$(BIN)/pip install --quiet --editable ".[dev]"
+$(BIN)/uv: .python-version
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/pip install --quiet uv
+
+$(VENV)/.installed: pyproject.toml $(BIN)/uv
+	$(INSTALL) --python $(VENV) --editable .
+	touch $@
+
+$(VENV)/.developing: $(VENV)/.installed
+	$(INSTALL) --python $(VENV) --editable ".[dev]"
 	touch $@
 
 # CT is read from the environment, so that the shell never parses the path. A leading ~/ still means the home folder.
 export CT
-demo: install
+demo: $(VENV)/.installed
 ifdef CT
 	@case "$$CT" in "~/"*) CT="$$HOME/$${CT#??}";; esac; $(BIN)/medrot segment --bundle liver_lesion -o out -- "$$CT"
 else
@@ -33,10 +40,9 @@ lint: install
 	$(BIN)/mypy
 
 # nnU-Net gets an environment of its own, since its dependencies would slow MONAI's import.
-.venv-nnunet/.installed:
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet "$(TORCH)"
-	$(@D)/bin/pip install --quiet "$(TORCH)" nnunetv2
+.venv-nnunet/.installed: $(VENV)/.installed
+	$(PYTHON) -m venv --clear $(@D)
+	$(INSTALL) --python $(@D) nnunetv2 $$($(BIN)/pip freeze | grep '^torch==')
 	touch $@
 
 benchmark: install .venv-nnunet/.installed

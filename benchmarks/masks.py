@@ -32,7 +32,7 @@ def perturbed(label: Volume, seed: int, islands: int = 3) -> np.ndarray:
     out[box] = ndimage.map_coordinates(part, places, order=0)
     for number in range(islands):
         start = random.integers(0, out.shape)
-        out[tuple(map(slice, start, start + np.ceil(8 / spacing).astype(int)))] = 2 - number % 2
+        out[tuple(map(slice, start, start + np.ceil(8 / spacing).astype(int), strict=True))] = 2 - number % 2
     return out
 
 

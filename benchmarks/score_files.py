@@ -65,4 +65,4 @@ if __name__ == "__main__":
         pred, ref = load_label(pred_file), load_label(ref_file)
         return timed(lambda: score(pred.array, ref.array, ref.affine))
 
-    Path(result).write_text(json.dumps(list(map(one, files[::2], files[1::2]))))
+    Path(result).write_text(json.dumps(list(map(one, files[::2], files[1::2], strict=True))))

@@ -6,9 +6,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-T = TypeVar("T")
 MODULE = "import runpy; runpy.run_module('{}', run_name='__main__')".format
 _PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0]))"
 
@@ -41,7 +40,7 @@ def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, 
     return {name: statistics.median(values) for name, values in times.items()}
 
 
-def timed(job: Callable[[], T]) -> tuple[float, T]:
+def timed[T](job: Callable[[], T]) -> tuple[float, T]:
     """Seconds and result of one call."""
     started = time.perf_counter()
     result = job()

@@ -42,7 +42,7 @@ def paint_tumour(
     probes = places[:, None] + random.normal(0, diameter / 3.5, (500, 3)) / spacing
     edge = places[ndimage.map_coordinates(firmness, probes.T, order=0, cval=4).sum(0).argmin()]
     low, high = np.clip([edge - 1.6 * diameter / spacing, edge + 1.6 * diameter / spacing + 1], 0, hu.shape).astype(int)
-    box = tuple(map(slice, low, high))
+    box = tuple(map(slice, low, high, strict=True))
     offsets = (np.moveaxis(np.indices(high - low), 0, -1) + low - edge) * spacing
 
     radii = np.linalg.norm(offsets, axis=-1, keepdims=True) / (diameter / 2)

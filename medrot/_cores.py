@@ -7,4 +7,4 @@ def cores() -> int:
     """``OMP_NUM_THREADS`` if that is set, else the cores that this process may use."""
     if (given := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(given):
         return int(given)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1

@@ -12,11 +12,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import torch
 
-T = TypeVar("T")
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _PROCESS = os.getpid()
 _openmp_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)  # found in what PyTorch links to
@@ -39,7 +37,7 @@ def threads_shared(workers: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def split_rows(kernel: Callable[[int, int], T], rows: int, least: int = 16) -> list[T]:
+def split_rows[T](kernel: Callable[[int, int], T], rows: int, least: int = 16) -> list[T]:
     """Call ``kernel(begin, end)`` on equal shares of ``rows``, of ``least`` or more each; give the results in order."""
     threads = torch.get_num_threads()
     shares = min(threads, rows // least)

@@ -18,7 +18,7 @@ def progress_bar(title: str, total: int, unit: str, show: bool, done: int = 0) -
 def aligned(lines: Sequence[Sequence[str]], justify: Callable[[str, int], str] = str.ljust) -> str:
     """Rows of cells as a text table."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(justify, line, widths)).rstrip() for line in lines)
+    return "\n".join("  ".join(map(justify, line, widths, strict=True)).rstrip() for line in lines)
 
 
 class _AboveBars(logging.Handler):

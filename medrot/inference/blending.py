@@ -14,7 +14,7 @@ from medrot.transforms.resampling import Grid, extent, resample
 _SLAB = 16
 _NEGLIGIBLE = 0.01
 #: For a box of the scan's slices, in order: each label's probability there, or None where all are negligible.
-Reader = Callable[[slice], Tensor | None]
+type Reader = Callable[[slice], Tensor | None]
 
 
 class OnScanGrid:

@@ -51,7 +51,7 @@ class Bundle:
     metadata: dict[str, Any]
 
     @classmethod
-    def open(cls, name: PathLike, overlays: Sequence[str] = ()) -> "Bundle":
+    def open(cls, name: PathLike, overlays: Sequence[str] = ()) -> Bundle:
         """Read ``configs/inference.json`` with the named files of that folder laid over it."""
         root = find_bundle(name)
         metadata = read_json(root / "configs/metadata.json")
@@ -88,14 +88,14 @@ class Bundle:
             raise InputError(f"each target of {self.name} must lie inside the one before it")
         return [regions[name] for name in names]
 
-    def with_settings(self, settings: Mapping[str, Any]) -> "Bundle":
+    def with_settings(self, settings: Mapping[str, Any]) -> Bundle:
         """A copy with config values replaced. Nested keys are joined by dots; a key must exist and keep its kind."""
         parser = ConfigParser(deepcopy(self.config))
         for key, value in json.loads(json.dumps(settings)).items():
             path = re.sub(r"\.|#", "::", key)
             try:
                 old = parser[path]
-            except (KeyError, IndexError, ValueError):
+            except KeyError, IndexError, ValueError:
                 close = difflib.get_close_matches(key, self.config, 1)
                 hint = f"did you mean {close[0]}?" if close else f"see {self.root / 'configs'}"
                 raise InputError(f"{self.name} has no setting {key!r}; {hint}") from None
@@ -126,14 +126,14 @@ class Bundle:
                 waiting += re.findall(r"[@%](\w+)", json.dumps(used[key]))
         return value_hash(used)
 
-    def members(self) -> list["Bundle"]:
+    def members(self) -> list[Bundle]:
         """Itself, or for a cross-validation's ensemble each fold: this config with that folder's weights."""
         shared = {key: value for key, value in self.config.items() if key != "members"}
         return [replace(self, root=self.root / name, config=shared) for name in self.config.get("members", ())] or [
             self
         ]
 
-    def first_stage(self, overlays: Sequence[str] = ()) -> "Bundle | None":
+    def first_stage(self, overlays: Sequence[str] = ()) -> Bundle | None:
         """The bundle that finds the organ for this one. Where each member has its own, their ensemble."""
         if not (name := self.config.get("first_stage")):
             return None
@@ -141,7 +141,7 @@ class Bundle:
         first = Bundle.open(Path(folders[0]), overlays)
         return replace(first, config=first.config | {"members": folders}) if folders[1:] else first
 
-    def stages(self) -> list["Bundle"]:
+    def stages(self) -> list[Bundle]:
         """Its members, then those of the bundles that run before it."""
         first = self.first_stage()
         return [*self.members(), *(first.stages() if first else [])]

@@ -19,7 +19,7 @@ from medrot.transforms import CropToMask
 from medrot.transforms._meta import grid_of, plain, with_meta
 from medrot.transforms.resampling import resample
 
-Data = Mapping[Hashable, Any]
+type Data = Mapping[Hashable, Any]
 
 
 class LabelProbabilitiesd(Transform):

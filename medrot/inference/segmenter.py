@@ -118,7 +118,7 @@ class Segmenter:
         self.members = [_Member(bundle, self.device) for bundle in bundles]
 
     @cached_property
-    def _first_stages(self) -> "Segmenter | None":
+    def _first_stages(self) -> Segmenter | None:
         stages = [stage for member in self.members if (stage := member.bundle.first_stage())]
         return Segmenter(stages, str(self.device)) if stages else None
 

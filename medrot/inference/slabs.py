@@ -64,8 +64,7 @@ class SlabInferer(Inferer):
         held: Any = None  # the weighted sums, then the weights
         for start, following in itertools.pairwise([*starts, padded[2]]):
             slab = F.pad(volume[None, ..., start : start + depth].float(), padding, self.padding_mode)[0]
-            for first in range(0, len(places), self.batch_size):
-                batch = places[first : first + self.batch_size]
+            for batch in itertools.batched(places, self.batch_size, strict=False):
                 outputs = self._predict(torch.stack([slab[:, *place] for place in batch]), network)
                 if held is None:
                     held = outputs.new_zeros(outputs.shape[1] + 1, depth, *padded[:2]).permute(0, 2, 3, 1)

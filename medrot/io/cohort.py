@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from medrot.errors import InputError
 from medrot.io.files import PathLike, atomic, existing_file, make_folder, write_csv
@@ -38,9 +38,6 @@ class Case:
     series: str = ""
     date: str = ""
     label_map: LabelMap | None = field(default=None, hash=False)
-
-
-C = TypeVar("C", bound=Case)
 
 
 def is_table(path: Path) -> bool:
@@ -78,7 +75,7 @@ def read_cohort(path: PathLike, needs: Sequence[str] = ("image",)) -> list[Case]
     return read_cases(path, lambda row, folder: row_case(row, folder, needs))
 
 
-def read_cases(path: PathLike, make: Callable[[dict[str, str], Path], C]) -> list[C]:
+def read_cases[C: Case](path: PathLike, make: Callable[[dict[str, str], Path], C]) -> list[C]:
     """A table with a row per case, given what to ``make`` of each row and the table's folder."""
     table = existing_file(path)
     cases: dict[str, C] = {}
@@ -134,7 +131,7 @@ def write_cohort(path: Path, cases: Sequence[Case], overwrite: bool = False) -> 
             raise InputError(f"{path}: exists, and is another table; choose another name, or give --overwrite")
 
 
-def split_fold(cases: Sequence[C], fold: int) -> tuple[list[C], list[C]]:
+def split_fold[C: Case](cases: Sequence[C], fold: int) -> tuple[list[C], list[C]]:
     """The cases outside ``fold`` and those in it. No patient may be on both sides."""
     if unassigned := [case.name for case in cases if case.fold is None]:
         raise InputError(f"fold {fold} was asked for, but the cohort table gives no fold for case {unassigned[0]}")

@@ -13,7 +13,7 @@ from typing import Any
 
 from medrot.errors import InputError
 
-PathLike = str | os.PathLike[str]
+type PathLike = str | os.PathLike[str]
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from medrot.errors import InputError
 
 #: From a value, a name, or a name with ``*`` for any text, to a label value. 0 leaves the structure out.
-LabelMap = Mapping[Any, int]
+type LabelMap = Mapping[Any, int]
 LESION_WORDS = ("lesion", "lesions", "tumour", "tumor", "tumours", "tumors", "neoplasm", "cancer")
 
 

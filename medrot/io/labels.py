@@ -86,7 +86,7 @@ def is_dicom(path: Path) -> bool:
     return volume_stem(path) is None or path.is_dir()
 
 
-def _find_dicom(path: Path) -> "Header | Series":
+def _find_dicom(path: Path) -> Header | Series:
     """The one SEG or RTSTRUCT in a place, or else a series of images whose values are labels."""
     from medrot.io.dicom.series import choose, survey
 

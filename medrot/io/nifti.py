@@ -59,7 +59,7 @@ def _geometry(header: nib.Nifti1Header) -> tuple[np.ndarray, tuple[str, ...]]:
     if header["sform_code"] and header["qform_code"]:
         try:
             agree = np.allclose(affine, header.get_qform(), atol=0.05 * np.abs(affine[:3, :3]).max())
-        except (ValueError, HeaderDataError):
+        except ValueError, HeaderDataError:
             agree = False
         notices = () if agree else ("the header's qform and sform disagree; the sform was used",)
     affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from medrot.io.naming import distinct_names, stem, without_roles
 
-Parts = tuple[str, ...]
+type Parts = tuple[str, ...]
 
 
 def parts_of(path: Path, root: Path) -> Parts:

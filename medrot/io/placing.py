@@ -25,7 +25,7 @@ def _shifted(label: Volume, like: Volume) -> Volume:
     if ((start < 0) & (stop < target) | (start > 0) & (stop > target)).any():
         raise InputError(f"{mismatch}: their affines' origins are {start.tolist()} voxels apart")
     low, high = np.maximum(start, 0), np.minimum(stop, target)
-    array = turned.array[tuple(map(slice, low - start, high - start))]
+    array = turned.array[tuple(map(slice, low - start, high - start, strict=True))]
     if array.size < turned.array.size and np.count_nonzero(array) < np.count_nonzero(turned.array):
         raise InputError(f"{mismatch}: labelled voxels lie outside it")
     if array.shape != like.array.shape:

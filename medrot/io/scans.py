@@ -54,7 +54,7 @@ class ScanFile:
         dicom: its slices, if it is DICOM.
     """
 
-    def __init__(self, path: PathLike, series: "str | int | Series | None" = None) -> None:
+    def __init__(self, path: PathLike, series: str | int | Series | None = None) -> None:
         self.path = Path(path)
         self.dicom: Series | None = None
         if volume_stem(self.path) is not None and not self.path.is_dir():

@@ -32,7 +32,7 @@ def straightened(affine: np.ndarray, shape: Sequence[int]) -> Straightened | Non
             square[:3, 3] += affine[:3, plane] @ shifts.min(0)
             places: list[tuple[slice | int, ...]] = []
             for number, starts in enumerate(shifts - shifts.min(0)):
-                place: list[slice | int] = list(map(slice, starts, starts + sizes[plane]))
+                place: list[slice | int] = list(map(slice, starts, starts + sizes[plane], strict=True))
                 places.append((*place[:axis], number, *place[axis:]))
             sizes[plane] += np.ptp(shifts, axis=0)
             return Straightened(square, tuple(sizes.tolist()), axis, places)

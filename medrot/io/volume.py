@@ -99,18 +99,18 @@ class Volume:
     acquisition: Acquisition | None = None
     names: Mapping[int, str] = field(default_factory=dict)
 
-    def turned_like(self, affine: np.ndarray) -> "Volume":
+    def turned_like(self, affine: np.ndarray) -> Volume:
         """A view with the axes swapped and flipped to run as those of ``affine`` do."""
         turn = orientations.io_orientation(np.linalg.inv(affine) @ self.affine)
         turned = self.affine @ orientations.inv_ornt_aff(turn, self.array.shape)
         return replace(self, array=orientations.apply_orientation(self.array, turn), affine=turned, header=None)
 
-    def canonical(self) -> "Volume":
+    def canonical(self) -> Volume:
         """In RAS order, slice after slice in memory: the same array however the file stored it."""
         turned = self.turned_like(np.eye(4))
         return replace(turned, array=np.asfortranarray(turned.array))
 
-    def without_voxels(self) -> "Volume":
+    def without_voxels(self) -> Volume:
         """The grid alone, which takes no memory and serves wherever a label is placed ``like`` a scan."""
         return replace(self, array=np.broadcast_to(np.uint8(0), self.array.shape))
 

@@ -18,7 +18,7 @@ def axial_crop(
     places = apply_affine(np.linalg.inv(scan.affine), centre + offsets)
     last, margin = np.subtract(scan.array.shape, 1), 2 * order
     low, high = (np.clip(end, 0, last).astype(int) for end in (places.min(0) - margin, places.max(0) + margin + 1))
-    block = scan.array[*map(slice, low, high + 1)].astype(np.float32)
+    block = scan.array[*map(slice, low, high + 1, strict=True)].astype(np.float32)
     mask, inside = np.zeros(block.shape, np.float32), (abs(places - last / 2) <= last / 2 + 0.5).all(1)
     if lesion:
         mask[tuple((lesion.voxels[((lesion.voxels >= low) & (lesion.voxels <= high)).all(1)] - low).T)] = 1

@@ -25,7 +25,7 @@ class Cloud(NamedTuple):
     volume_ml: float
 
     @classmethod
-    def of(cls, lesion: Lesion, affine: np.ndarray) -> "Cloud":
+    def of(cls, lesion: Lesion, affine: np.ndarray) -> Cloud:
         chosen = np.random.default_rng(0).choice(len(lesion.voxels), min(len(lesion.voxels), _POINTS), replace=False)
         return cls(apply_affine(affine, lesion.voxels[chosen]), len(lesion.voxels) * voxel_ml(affine))
 

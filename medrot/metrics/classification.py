@@ -23,7 +23,8 @@ def _summing(bins: np.ndarray, count: int, chosen: np.ndarray | slice = slice(No
 
 
 def _known_mean(values: ArrayLike) -> np.ndarray:
-    return np.nansum(values, 0) / np.isfinite(values).sum(0)
+    array = np.asarray(values)
+    return np.nansum(array, 0) / np.isfinite(array).sum(0)
 
 
 class Predictions:

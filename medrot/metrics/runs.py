@@ -62,7 +62,7 @@ class Runs:
         first, last = np.searchsorted(self.stops, starts, "right"), np.searchsorted(self.starts, stops)
         return np.repeat(np.arange(len(first)), last - first), ranges(first, last)
 
-    def __and__(self, other: "Runs") -> "Runs":
+    def __and__(self, other: Runs) -> Runs:
         theirs, ours = self._meeting(other.starts, other.stops)
         starts, stops = (
             np.maximum(self.starts[ours], other.starts[theirs]),

@@ -16,7 +16,7 @@ from medrot.metrics.lesions import Lesions, match_lesions
 from medrot.metrics.runs import LabelRuns, Runs
 from medrot.metrics.scores import Scores, score_masks, status_of
 
-Regions = Mapping[str, Sequence[int]]
+type Regions = Mapping[str, Sequence[int]]
 PRESETS: dict[str, Regions] = {
     "lits": {"liver": [1, 2], "lesion": [2]},
     "kits19": {"kidney_and_tumour": [1, 2], "tumour": [2]},

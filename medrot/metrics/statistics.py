@@ -18,9 +18,9 @@ DRAWS = 4000
 _TAIL = 0.025
 _EXACT_PATIENTS = 14
 _LEAST_SPREAD = 0.25  # of the cohort's, in a draw: one that happens to hold equal values would give an infinite t
-Interval = tuple[float, float]
+type Interval = tuple[float, float]
 #: From 0 to 1; 0 or more; any; events among trials; events per scan.
-Kind = Literal["share", "size", "signed", "proportion", "rate"]
+type Kind = Literal["share", "size", "signed", "proportion", "rate"]
 
 
 class Ratio(NamedTuple):

@@ -9,7 +9,7 @@ from medrot.metrics.scorer import SIZE_EDGES_MM
 from medrot.metrics.scores import STATUSES, Scores
 from medrot.metrics.statistics import Kind, Ratio, difference_interval, interval, median_interval, swap_p_value
 
-Rows = Sequence[Mapping[str, Any]]
+type Rows = Sequence[Mapping[str, Any]]
 _Column = Callable[[str], np.ndarray]
 _SMALL, _LARGE = SIZE_EDGES_MM
 SIZES = {
@@ -139,7 +139,7 @@ def _credited(row: Mapping[str, Any], other: Mapping[str, Any]) -> Mapping[str, 
 
 def differences(first: Rows, second: Rows, seed: int = 0) -> Iterator[dict[str, Any]]:
     """Each figure that both have, and the first's minus the second's. The rows are the same cases', in one order."""
-    sides = list(map(_credited, first, second)), list(map(_credited, second, first))
+    sides = list(map(_credited, first, second, strict=True)), list(map(_credited, second, first, strict=True))
     patients = _patients(first)
     for key, figure in (FIGURES | LESION_FIGURES).items():
         ours, theirs = (_ratio(figure, _columns(rows), rows) for rows in sides)

@@ -1,14 +1,11 @@
 """Hybrid layers in any 2D network, and finding a network's output layer."""
 
 from collections.abc import Collection
-from typing import TypeVar
 
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
 
 from medrot.networks.hybrid import HybridConv2d
-
-Net = TypeVar("Net", bound=nn.Module)
 
 
 def weighted_layers(network: nn.Module) -> dict[str, nn.Module]:
@@ -33,7 +30,7 @@ def _converted(conv: nn.Conv2d, channels_last: bool) -> HybridConv2d:
     return layer.train(conv.training)
 
 
-def hybridize(network: Net, keep: Collection[str] = (), channels_last: bool = False) -> Net:
+def hybridize[Net: nn.Module](network: Net, keep: Collection[str] = (), channels_last: bool = False) -> Net:
     """Turn a 2D network's convolutions into hybrid layers, in place, and return it. Make the optimizer afterwards.
 
     Each layer starts from the filters that it had, but computes something new: train the result.

@@ -78,7 +78,7 @@ class Picture(NamedTuple):
     note: str
 
     @classmethod
-    def of(cls, case: str, slices: Sequence[ErrorSlice], scan: Volume | None, note: str = "") -> "Picture":
+    def of(cls, case: str, slices: Sequence[ErrorSlice], scan: Volume | None, note: str = "") -> Picture:
         panels = []
         for reason, codes in slices:
             level = apply_affine(codes.affine, (np.array(codes.array.shape) - 1) / 2)[2]

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import batched
 from typing import Any
 
 from medrot.metrics.summary import FIGURES, LESION_FIGURES, Figure
 from medrot.progress import aligned
 
-Table = list[list[str]]
+type Table = list[list[str]]
 FAILURES = {"missed": "Missed", "invented": "Invented", "no_prediction": "No prediction"}
 _BRIEF = ("dice_mean", "dice_median", "dice_pooled", "surface_dice", "mean_sd_mm", "hd95_mm")
 _REGIONS_WIDE = 4
@@ -39,9 +40,9 @@ def results_tables(summary: Mapping[str, Any], keys: Sequence[str] = ()) -> list
     """A row for each figure, or each of ``keys``, and a column for each region; a few regions to a table."""
     median = FIGURES["dice_mean"]._replace(title="Dice, median")
     figures = {"dice_mean": FIGURES["dice_mean"], "dice_median": median} | FIGURES
-    regions, tables = list(summary["regions"].items()), []
-    for start in range(0, len(regions), _REGIONS_WIDE):
-        names, scores = zip(*regions[start : start + _REGIONS_WIDE], strict=True)
+    tables = []
+    for regions in batched(summary["regions"].items(), _REGIONS_WIDE, strict=False):
+        names, scores = zip(*regions, strict=True)
         table = [["Region", *names], ["Scans (patients)", *(f"{own['cases']} ({own['patients']})" for own in scores)]]
         counts = FAILURES | {"absent": "Rightly empty"}
         if (protocol := summary["settings"]["protocol"]) != "volume":

@@ -12,7 +12,7 @@ from medrot.report.pages import write_page
 from medrot.report.plots import Line, Plot, draw_plots
 from medrot.report.tables import Table, number
 
-Rows = Sequence[Mapping[str, Any]]
+type Rows = Sequence[Mapping[str, Any]]
 _MOST_SHOWN, _MOST_LINES, _PANEL = 40, 6, 224
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from medrot.training._kernels import power, vary, warp
 
-Data = Mapping[Hashable, Any]
+type Data = Mapping[Hashable, Any]
 
 
 @cache

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 
 from medrot.errors import InputError
-from medrot.io.cohort import C, Case, split_fold
+from medrot.io.cohort import Case, split_fold
 
 FOLDS = 4
 
@@ -22,7 +23,7 @@ class Split(NamedTuple):
     held_out: list[Case]
 
 
-def _ranked(cases: Sequence[C], burden: Mapping[str, float], random: np.random.Generator) -> list[list[C]]:
+def _ranked[C: Case](cases: Sequence[C], burden: Mapping[str, float], random: np.random.Generator) -> list[list[C]]:
     """Each patient's cases, from the heaviest mean burden down. Ties fall by chance, and not by the table's order."""
     patients = defaultdict(list)
     for case in cases:
@@ -31,7 +32,7 @@ def _ranked(cases: Sequence[C], burden: Mapping[str, float], random: np.random.G
     return sorted(shuffled, key=lambda own: -np.mean([burden[case.name] for case in own]))
 
 
-def with_folds(cases: Sequence[C], burden: Mapping[str, float], seed: int) -> list[C]:
+def with_folds[C: Case](cases: Sequence[C], burden: Mapping[str, float], seed: int) -> list[C]:
     """The table's own folds, or else four: each next four patients by ``burden`` go to different folds."""
     if given := {case.fold for case in cases} - {None}:
         if unassigned := [case.name for case in cases if case.fold is None]:
@@ -43,8 +44,8 @@ def with_folds(cases: Sequence[C], burden: Mapping[str, float], seed: int) -> li
     patients, sizes, folds = _ranked(cases, burden, random), np.zeros(FOLDS), dict[str, int]()
     if len(patients) < FOLDS:
         raise InputError(f"{FOLDS} folds need at least {FOLDS} patients, and the table has {len(patients)}")
-    for start in range(0, len(patients), FOLDS):
-        largest = sorted(patients[start : start + FOLDS], key=len, reverse=True)
+    for group in batched(patients, FOLDS, strict=False):
+        largest = sorted(group, key=len, reverse=True)
         for own, fold in zip(largest, np.argsort(sizes + random.random(FOLDS)).tolist(), strict=False):
             sizes[fold] += len(own)
             folds |= {case.name: fold for case in own}

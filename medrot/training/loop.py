@@ -1,6 +1,7 @@
 """The training loop, on MONAI's ignite engine."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
@@ -26,7 +27,7 @@ from medrot.training.replay import Replayed, can_replay
 
 VALIDATIONS = 10
 #: Given the network in evaluation mode: its validation score, and the lower bound of that score's 95% interval.
-Validator = Callable[[nn.Module], tuple[float, float]]
+type Validator = Callable[[nn.Module], tuple[float, float]]
 
 
 class Diverged(InputError):
@@ -50,7 +51,7 @@ class Schedule(NamedTuple):
     cosine_decay: bool = True
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Schedule":
+    def of(cls, config: Mapping[str, Any]) -> Schedule:
         epochs, steps, batch_size = (whole_number(config, key) for key in cls._fields[:3])
         return cls(epochs, steps, batch_size, whole_number(config, "seed", 0), config["cosine_decay"])
 
@@ -80,6 +81,13 @@ def save(state: Any, path: Path) -> None:
     """``torch.save``, atomically."""
     with atomic(path) as partial, partial.open("wb") as stream:
         torch.save(state, stream)
+
+
+def _loader(samples: Dataset, batches: Any, device: torch.device) -> DataLoader:
+    """On Linux its workers are forked. Python's default would run the caller's script, and all imports, in each."""
+    workers = 0 if device.type == "cpu" else min(cores() - 1, 8)  # on a CPU they would only take its cores
+    context = "fork" if workers and sys.platform == "linux" else None
+    return DataLoader(samples, batch_sampler=batches, num_workers=workers, multiprocessing_context=context)
 
 
 class Training:
@@ -125,8 +133,7 @@ class Training:
             yield range(step * size + processes.rank(), (step + 1) * size, processes.count())
 
     def _trainer(self, first: int) -> SupervisedTrainer:
-        workers = 0 if self.device.type == "cpu" else min(cores() - 1, 8)  # on a CPU they would only take its cores
-        loader = DataLoader(self.samples, batch_sampler=self._batches(first), num_workers=workers)  # type: ignore[arg-type]
+        loader = _loader(self.samples, self._batches(first), self.device)
         network: nn.Module = Autocast(self.network, self.precision)
         if processes.count() > 1:
             network = nn.parallel.DistributedDataParallel(network)

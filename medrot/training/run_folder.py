@@ -33,7 +33,7 @@ ARGUMENTS = {
     "minutes": None, "init": None, "precision": "auto",
 }  # fmt: skip
 
-_PACKAGES = ("monai", "torch", "pytorch-ignite", "numpy", "numba", "scipy")
+_PACKAGES = ("monai", "pytorch-ignite", "numpy", "numba", "scipy")
 _FIXED = {"data": "other scans, labels or folds", "validation_scans": "another --validation", "init": "another --init"}
 
 
@@ -106,6 +106,7 @@ class RunFolder:
         )
         environment = {
             "python": platform.python_version(), **{name: version(name) for name in _PACKAGES},
+            "torch": str(torch.__version__),  # this names the build too
             "device": device.type, "precision": self.training.precision,
             "threads": torch.get_num_threads(), "processes": processes.count(),
         }  # fmt: skip

@@ -92,7 +92,7 @@ class SliceSampler:
         self.shares, self.neighbours, self.augmentation = shares, np.array(neighbours), augmentation
         self.stretch, self.reverse, self.fatty, self.relative = stretch, reverse, fatty, relative
 
-    def samples(self, scans: Sequence[Prepared], seed: int, batch_size: int) -> "Samples":
+    def samples(self, scans: Sequence[Prepared], seed: int, batch_size: int) -> Samples:
         """The training's data set."""
         return Samples(scans, self, seed)
 

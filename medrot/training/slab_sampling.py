@@ -32,7 +32,7 @@ class SlabSampler:
             raise ValueError(f"slices must be at least 1, got {slices}")
         self.augmentation, self.slices, self.near = augmentation, slices, near
 
-    def samples(self, scans: Sequence[Prepared], seed: int, batch_size: int) -> "Slabs":
+    def samples(self, scans: Sequence[Prepared], seed: int, batch_size: int) -> Slabs:
         """The training's data set."""
         return Slabs(scans, self, seed, batch_size)
 

@@ -23,7 +23,7 @@ def _needed(source: Grid, part: Grid, mode: str) -> _Box:
     low, high = extent(np.linalg.inv(source.affine) @ part.affine, [-1, -1, -1], part.shape)
     reach = 13 if mode == "cubic" else 2
     start = np.clip(np.floor(low) - reach, 0, np.array(source.shape) - 1).astype(int)
-    return list(map(slice, start, np.clip(np.ceil(high) + reach + 1, start + 1, source.shape).astype(int)))
+    return list(map(slice, start, np.clip(np.ceil(high) + reach + 1, start + 1, source.shape).astype(int), strict=True))
 
 
 def _masked(image: Tensor, chain: Sequence[tuple[Regrid, str | None]], mask: Tensor, fill: float) -> Tensor:
@@ -41,7 +41,7 @@ def _masked(image: Tensor, chain: Sequence[tuple[Regrid, str | None]], mask: Ten
         boxes: list[_Box] = [box]
         for index in reversed(range(len(chain))):
             boxes.insert(0, _needed(grids[index], grids[index + 1].part(boxes[0]), modes[index]))
-        values, parts = plain(image)[:, *boxes[0]], list(map(Grid.part, grids, boxes))
+        values, parts = plain(image)[:, *boxes[0]], list(map(Grid.part, grids, boxes, strict=True))
         lowest = float(plain(image).amin())
         for index, (regrid, _) in enumerate(chain):
             outside = lowest if regrid.fill is None else regrid.fill

@@ -22,7 +22,7 @@ from medrot.transforms._affine_kernel import sample_rows
 MODES = ("cubic", "linear", "area", "nearest", "label")
 _SLAB, _BLOCK = 16, 32  # output slices, and output rows, per matrix product
 _SPLINE_REACH = 12  # the interpolating cubic spline has fallen to 1e-7 here
-Clip = Callable[[Tensor], Tensor]
+type Clip = Callable[[Tensor], Tensor]
 
 
 def unchanged(values: Tensor) -> Tensor:
@@ -35,13 +35,13 @@ class Grid(NamedTuple):
     affine: np.ndarray
     shape: tuple[int, ...]
 
-    def remapped(self, scale: Iterable[float], start: Iterable[float], shape: Iterable[float]) -> "Grid":
+    def remapped(self, scale: Iterable[float], start: Iterable[float], shape: Iterable[float]) -> Grid:
         """The grid whose voxel i lies at this one's ``start + scale * i``."""
         matrix = np.diag([*scale, 1.0])
         matrix[:3, 3] = list(start)
         return Grid(self.affine @ matrix, tuple(int(size) for size in shape))
 
-    def part(self, box: Sequence[slice]) -> "Grid":
+    def part(self, box: Sequence[slice]) -> Grid:
         """The grid of a box of voxels."""
         return self.remapped((1, 1, 1), [side.start for side in box], [side.stop - side.start for side in box])
 
@@ -145,7 +145,7 @@ def _labels(data: Tensor, source: Grid, target: Grid) -> Tensor:
         low, high = extent(matrix, [side.start - 1 for side in box[1:]], [side.stop for side in box[1:]])
         start, stop = np.clip([(low - 1) // 2 * 2, np.ceil(high) + 2], 0, target.shape).astype(int)
         if (stop > start).all():
-            reached = list(map(slice, start, stop))
+            reached = list(map(slice, start, stop, strict=True))
             out[:, *reached] = _vote(data, found.tolist(), source, target.part(reached))
     return out.to(data.device)
 

@@ -17,7 +17,7 @@ from medrot.io.volume import bounding_box, widened
 from medrot.transforms._meta import HEAD_FOOT, array_axis, grid_of, inside, plain, with_meta
 from medrot.transforms.resampling import Clip, Grid, extent, resample, unchanged
 
-Modes = str | Sequence[str | None] | None
+type Modes = str | Sequence[str | None] | None
 _LABEL_WORDS = ("label", "mask", "seg")
 
 
@@ -148,7 +148,7 @@ class PadOrCrop(_InPlane):
 
     def target(self, image: Tensor) -> Grid:
         old, new = self.shapes(image)
-        return grid_of(image).remapped((1, 1, 1), np.fix((old - new) / 2), new)
+        return grid_of(image).remapped((1, 1, 1), np.trunc((old - new) / 2), new)
 
 
 class ResizeSlices(_InPlane):

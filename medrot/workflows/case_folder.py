@@ -67,7 +67,7 @@ def write_case(
     mask: np.ndarray,
     legend: dict[int, str],
     record: dict[str, Any],
-    source: "Series | None",
+    source: Series | None,
 ) -> None:
     """Write the mask, its overlay and the record; and a SEG on the slices of ``source``, if that is given."""
     with atomic_folder(folder, _FILES) as partial:

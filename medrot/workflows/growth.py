@@ -55,16 +55,16 @@ class Growth:
 class _Loaded(NamedTuple):
     """By case: the network's input, (2, 64, 64), and the content hash of the pair."""
 
-    images: dict[str, "Tensor"]
+    images: dict[str, Tensor]
     hashes: dict[str, str]
 
-    def of(self, pairs: Sequence[Any]) -> "Tensor":
+    def of(self, pairs: Sequence[Any]) -> Tensor:
         import torch
 
         return torch.stack([self.images[pair.name] for pair in pairs])
 
 
-def _load(pairs: Sequence[Pair], bundle: "Bundle") -> _Loaded:
+def _load(pairs: Sequence[Pair], bundle: Bundle) -> _Loaded:
     from medrot.inference.segmenter import apply_steps
     from medrot.transforms._meta import plain
 
@@ -81,7 +81,7 @@ def _load(pairs: Sequence[Pair], bundle: "Bundle") -> _Loaded:
     return loaded
 
 
-def _predict(pairs: Sequence[Pair], loaded: _Loaded, bundle: "Bundle", device: str | None) -> list[dict[str, Any]]:
+def _predict(pairs: Sequence[Pair], loaded: _Loaded, bundle: Bundle, device: str | None) -> list[dict[str, Any]]:
     from medrot.inference.segmenter import choose_device
     from medrot.training.validation import class_probabilities
 
@@ -132,7 +132,7 @@ def _write(rows: list[dict[str, Any]], out: Path) -> Growth:
 
 
 def predict_growth(
-    pairs: PathLike, bundle: "PathLike | Bundle", out: PathLike, *, fold: int | None = None, device: str | None = None
+    pairs: PathLike, bundle: PathLike | Bundle, out: PathLike, *, fold: int | None = None, device: str | None = None
 ) -> Growth:
     """Write each pair's probability of growth to ``out/predictions.csv``, and score those that have a label.
 
@@ -163,7 +163,7 @@ class GrowthTask:
                 + "; a label needs a third visit" * (not kinds)
             )
 
-    def prepare(self, stages: Sequence["Bundle"], fold: int | None, store: Path) -> None:
+    def prepare(self, stages: Sequence[Bundle], fold: int | None, store: Path) -> None:
         self._loaded = _load(self.cases, stages[0])
         self.hashes = self._loaded.hashes
 
@@ -171,7 +171,7 @@ class GrowthTask:
         """Ranks the patients: those with growth, those without, and those with no label."""
         return {pair.name: -1e-6 if pair.grows is None else float(pair.grows) for pair in self.cases}
 
-    def parts(self, stage: int, bundle: "Bundle", split: "Split", seed: int, batch_size: int) -> "Parts":
+    def parts(self, stage: int, bundle: Bundle, split: Split, seed: int, batch_size: int) -> Parts:
         from medrot.training.pictures import Pictures
         from medrot.training.run_folder import Parts
         from medrot.training.validation import AucValidator
@@ -198,7 +198,7 @@ class GrowthTask:
             Pictures(pictures, None, seed, augmentation),
         )  # fmt: skip
 
-    def score(self, table: Path, bundles: Mapping[int, "Bundle"], out: Path, device: str | None) -> Growth:
+    def score(self, table: Path, bundles: Mapping[int, Bundle], out: Path, device: str | None) -> Growth:
         """Predict each fold with its bundle, and score them all together."""
         folds = (_predict(split_fold(self.cases, fold)[1], self._loaded, bundles[fold], device) for fold in bundles)
         rows = {row["case"]: row for own in folds for row in own}

@@ -41,7 +41,7 @@ class MaskTask:
         self.hashes, self.labels = dict[str, str](), dict[str, str]()
         self.scans: dict[str, list[Prepared | None]] = {}
 
-    def prepare(self, stages: Sequence["Bundle"], fold: int | None, store: Path) -> None:
+    def prepare(self, stages: Sequence[Bundle], fold: int | None, store: Path) -> None:
         """Preprocess the cases outside ``fold``. A scan is read once for all stages, and by one of the processes."""
         from medrot._threads import threads_shared
         from medrot.training import processes
@@ -70,7 +70,7 @@ class MaskTask:
         last = {name: scans[0] for name, scans in self.scans.items() if scans}
         return {name: float(scan.slices()[:, -1].sum(dtype=float)) if scan else 0 for name, scan in last.items()}
 
-    def parts(self, stage: int, bundle: "Bundle", split: "Split", seed: int, batch_size: int) -> "Parts":
+    def parts(self, stage: int, bundle: Bundle, split: Split, seed: int, batch_size: int) -> Parts:
         """For the ``stage``-th of the bundles that were given to ``prepare``."""
         from medrot.training.run_folder import Parts
         from medrot.training.validation import VALIDATORS
@@ -92,7 +92,7 @@ class MaskTask:
             {"label_files": sorted(self.labels[case.name] for case in (*training, *validation))},
         )
 
-    def score(self, table: Path, bundles: Mapping[int, "Bundle"], out: Path, device: str | None) -> Evaluation:
+    def score(self, table: Path, bundles: Mapping[int, Bundle], out: Path, device: str | None) -> Evaluation:
         """Segment each fold of ``table`` with its bundle, and score them all together."""
         options: dict[str, Any] = {"device": device, "overwrite": True, "progress": self.progress}
         return score_folds(table, bundles, out, label_map=self.label_map, **options)

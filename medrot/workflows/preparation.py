@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import batched, count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +57,7 @@ class PreparedCohort:
     errors: dict[str, str]
 
 
-def _label_map(data: Mapping[str, Any], bundle: "Bundle") -> np.ndarray | None:
+def _label_map(data: Mapping[str, Any], bundle: Bundle) -> np.ndarray | None:
     """The pipeline's organ and target as one map, with the bundle's values."""
     from medrot.transforms._meta import inside
 
@@ -72,7 +72,7 @@ def _label_map(data: Mapping[str, Any], bundle: "Bundle") -> np.ndarray | None:
 class _Job:
     """Prepares one case for every stage, and writes what the last stage's network sees. Gives whether it had to."""
 
-    def __init__(self, stages: Sequence["Bundle"], out: Path) -> None:
+    def __init__(self, stages: Sequence[Bundle], out: Path) -> None:
         from medrot.training.store import Store
 
         self.bundle, self.out, self.shelves = stages[0], out, [Store(out, stage) for stage in stages]
@@ -130,8 +130,7 @@ def _claim(out: Path, record: dict[str, Any], inputs: Sequence[Path], overwrite:
 
 
 def _write_sheets(out: Path, cases: Sequence[Case], errors: Mapping[str, str]) -> None:
-    for page, start in enumerate(range(0, len(cases), TILES_PER_SHEET), 1):
-        names = [case.name for case in cases[start : start + TILES_PER_SHEET]]
+    for page, names in enumerate(batched((case.name for case in cases), TILES_PER_SHEET, strict=False), 1):
         tiles = {name: None if name in errors else Image.open(out / CASES / name / _TILE).copy() for name in names}
         with atomic(_sheet(out, page)) as partial:
             draw_contact_sheet(tiles).save(partial, compress_level=1)
@@ -161,7 +160,7 @@ def _all_errors(
 
 def prepare(
     cohort: PathLike | Sequence[PathLike],
-    bundle: "PathLike | Bundle",
+    bundle: PathLike | Bundle,
     out: PathLike,
     *,
     recipe: str = "default",

@@ -7,14 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from medrot._cores import cores
 from medrot.errors import InputError
 from medrot.io import Case
 from medrot.progress import log, progress_bar
-
-T = TypeVar("T")
 
 
 class Shard(NamedTuple):
@@ -23,7 +21,7 @@ class Shard(NamedTuple):
     number: int = 0
     total: int = 1
 
-    def of(self, items: Sequence[T]) -> list[T]:
+    def of[T](self, items: Sequence[T]) -> list[T]:
         return list(items[self.number :: self.total])
 
 
@@ -53,7 +51,7 @@ def count_workers(workers: int | None, cases: int) -> int:
 
 
 @contextmanager
-def reading_ahead(
+def reading_ahead[T](
     cases: Sequence[Case], read: Callable[[Case], T], room: Callable[[T], bool]
 ) -> Iterator[Callable[[], T]]:
     """Gives a function that returns, or raises, what ``read`` does for one case after another.
@@ -72,7 +70,7 @@ def reading_ahead(
         yield take
 
 
-def each_case(
+def each_case[T](
     cases: Sequence[Case],
     job: Callable[[Case], T],
     title: str,
@@ -106,7 +104,7 @@ def each_case(
         pool.shutdown(cancel_futures=True)
 
 
-def run_cases(
+def run_cases[T](
     cases: Sequence[Case],
     job: Callable[[Case], T],
     title: str,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def score_bundle(
-    cohort: PathLike, bundle: "Bundle", out: PathLike, *, fold: int | None = None, **options: Any
+    cohort: PathLike, bundle: Bundle, out: PathLike, *, fold: int | None = None, **options: Any
 ) -> Evaluation:
     """``score_folds`` for one bundle, on one fold or on all cases."""
     return score_folds(cohort, {fold: bundle}, out, **options)
@@ -26,7 +26,7 @@ def score_bundle(
 
 def score_folds(
     cohort: PathLike,
-    bundles: Mapping[Any, "Bundle"],
+    bundles: Mapping[Any, Bundle],
     out: PathLike,
     *,
     label_map: str | Mapping[Any, Any] | None = None,

@@ -107,7 +107,7 @@ class _Job:
     """Segments one case after another with one bundle or ensemble."""
 
     def __init__(
-        self, bundles: Sequence["Bundle"], out: PathLike, cases: Sequence[Case], organs: dict[str, Case] | None,
+        self, bundles: Sequence[Bundle], out: PathLike, cases: Sequence[Case], organs: dict[str, Case] | None,
         device: str | None, overwrite: bool, dicom_seg: bool,
     ) -> None:  # fmt: skip
         from medrot.inference import Segmenter
@@ -184,7 +184,7 @@ class _Job:
 
 def segment(
     inputs: PathLike | Sequence[PathLike],
-    bundle: "PathLike | Bundle | Sequence[PathLike | Bundle]",
+    bundle: PathLike | Bundle | Sequence[PathLike | Bundle],
     out: PathLike,
     *,
     liver_mask: PathLike | None = None,
@@ -227,7 +227,7 @@ def segment(
 
 
 def segment_cases(
-    cases: Sequence[Case], bundle: "PathLike | Bundle | Sequence[PathLike | Bundle]", out: PathLike, strict: bool,
+    cases: Sequence[Case], bundle: PathLike | Bundle | Sequence[PathLike | Bundle], out: PathLike, strict: bool,
     organs: dict[str, Case] | None = None, dicom_seg: bool = False, device: str | None = None, overwrite: bool = False,
     progress: bool = True,
 ) -> list[Segmented]:  # fmt: skip

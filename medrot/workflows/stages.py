@@ -15,8 +15,8 @@ _PREFIX = "first_stage."
 
 
 def open_stages(
-    bundle: "PathLike | Bundle", recipe: str, settings: Mapping[str, Any], first_stage: PathLike | None
-) -> tuple[list["Bundle"], "Bundle | None"]:
+    bundle: PathLike | Bundle, recipe: str, settings: Mapping[str, Any], first_stage: PathLike | None
+) -> tuple[list[Bundle], Bundle | None]:
     """The bundles to train, last stage first, and a trained first stage to copy."""
     from medrot.inference import Bundle
     from medrot.training.run_folder import ARGUMENTS
@@ -47,7 +47,7 @@ def open_stages(
     return [last], given
 
 
-def of_fold(trained: "Bundle", fold: int | None) -> "Bundle":
+def of_fold(trained: Bundle, fold: int | None) -> Bundle:
     """Of an ensemble, the member that left ``fold`` out, or else the first."""
     members = trained.members()
     return next((member for member in members if member.record().get("fold") == fold), members[0])

@@ -46,7 +46,7 @@ def _check_output(out: Path, resume: bool, cv: bool) -> None:
         raise InputError(f"{out}: this run began {'without' if cv else 'with'} --cv; repeat the command that began it")
 
 
-def _check_sides(split: "Split", hashes: Mapping[str, str], trained: Sequence["Bundle"]) -> None:
+def _check_sides(split: Split, hashes: Mapping[str, str], trained: Sequence[Bundle]) -> None:
     """No scan may be on two sides under different names, nor be known to the weights that the run builds on."""
     earlier = list(split.training)
     for side, cases in (("validation", split.validation), ("held-out", split.held_out)):
@@ -70,7 +70,7 @@ class _Run:
     """
 
     def __init__(
-        self, task: Any, stages: Sequence["Bundle"], given: "Bundle | None", init: PathLike | None,
+        self, task: Any, stages: Sequence[Bundle], given: Bundle | None, init: PathLike | None,
         deadline: float | None, options: Mapping[str, Any],
     ) -> None:  # fmt: skip
         from medrot.inference import Bundle
@@ -80,7 +80,7 @@ class _Run:
         self.init = None if init is None else Bundle.open(init, ["train.json"])
         self.schedules, self.work = [Schedule.of(stage.config) for stage in stages], list[int]()
 
-    def _starts(self, fold: int | None) -> list["Bundle"]:
+    def _starts(self, fold: int | None) -> list[Bundle]:
         """The weights that each stage starts from."""
         if self.init is None:
             return []
@@ -88,7 +88,7 @@ class _Run:
         first = last.first_stage(["train.json"]) if self.stages[1:] else None
         return [last, of_fold(first, fold)] if first else [last]
 
-    def splits(self, folds: Sequence[int | None] | None, share: float) -> list["Split"]:
+    def splits(self, folds: Sequence[int | None] | None, share: float) -> list[Split]:
         """Of these folds, or of all; checked for leaks."""
         from medrot.training.folds import split, with_folds
 
@@ -103,7 +103,7 @@ class _Run:
         self.work = [schedule.epochs * schedule.steps_per_epoch for schedule in self.schedules[::-1]] * len(splits)
         return splits
 
-    def plan(self, split: "Split", folder: Path) -> list[Any]:
+    def plan(self, split: Split, folder: Path) -> list[Any]:
         """Check all that can be checked for each stage, first stage first."""
         from medrot.training.run_folder import FIRST_STAGE, RunFolder
 
@@ -162,7 +162,7 @@ def _share(validation: float | None, cv: bool, fold: int | None, minutes: float 
 
 def train(
     cohort: PathLike,
-    bundle: "PathLike | Bundle",
+    bundle: PathLike | Bundle,
     out: PathLike,
     *,
     fold: int | None = None,

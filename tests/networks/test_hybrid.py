@@ -207,7 +207,7 @@ def test_second_derivatives_equal_the_definitions():
     )
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("way", ["compile", "export", "script", "trace"])
 def test_graphs_capture_the_definition_whole(way, monkeypatch):
     torch.manual_seed(0)

@@ -79,7 +79,7 @@ def test_large_maps_give_the_same_when_the_output_takes_their_place(monkeypatch)
     block, maps = CapsuleBlock(16, 16, 32), torch.randn(2, 16, 5, 12, 9, requires_grad=True)
     apart = with_gradients(block(maps), maps)
     monkeypatch.setattr(_capsule_op, "SHARED_FROM_BYTES", 0)
-    assert all(map(torch.equal, apart, with_gradients(block(maps), maps)))
+    assert all(map(torch.equal, apart, with_gradients(block(maps), maps), strict=True))
 
 
 def test_the_default_is_32x4x32():

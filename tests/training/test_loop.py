@@ -157,3 +157,16 @@ def test_folds_keep_patients_together_and_spread_disease(patients, seed):
         assert sick[0] or not sick[1]
         ill.append(sick[2])
     assert max(ill) - min(ill) <= 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere workers are spawned")
+def test_a_gpus_loader_workers_do_not_run_the_callers_script_again(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, torch\n"
+        "from medrot.training.loop import _loader\n"
+        "os.environ['OMP_NUM_THREADS'] = '2'\n"
+        "loader = _loader([5, 6, 7], [[2, 0], [1]], torch.device('cuda'))\n"
+        "print(loader.num_workers, [batch.tolist() for batch in loader])\n"
+    )
+    printed = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True, timeout=120)
+    assert printed == "1 [[7, 5], [6]]\n"

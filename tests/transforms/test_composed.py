@@ -15,7 +15,7 @@ def test_composed_steps_equal_the_steps_one_by_one(seed, tilted, size):
     affine = np.diag([*random.uniform(0.6, 1.4, 2), random.uniform(0.8, 3), 1])
     affine[1, 2] = 0.3 * tilted
     label, low = np.zeros((1, 60, 56, 40), np.uint8), random.integers(0, 30, 3)
-    label[:, *map(slice, low, low + random.integers(4, 30, 3))] = seed % 5 > 0
+    label[:, *map(slice, low, low + random.integers(4, 30, 3), strict=True)] = seed % 5 > 0
     data = {
         "image": MetaTensor(torch.from_numpy(random.integers(-1000, 1000, label.shape, np.int16)), affine=affine),
         "label": MetaTensor(torch.from_numpy(label), affine=affine),

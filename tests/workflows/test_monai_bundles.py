@@ -11,9 +11,9 @@ from medrot.inference import Bundle
 from medrot.inference.bundle import SHIPPED
 
 NAMES = sorted(file.parents[1].name for file in SHIPPED.glob("*/configs/inference.json"))
-#: The mandatory keys of MONAI's bundle specification, in its earlier and later editions.
+#: The mandatory keys of MONAI's bundle specification.
 KEYS = (
-    "schema version monai_version pytorch_version numpy_version required_packages_version optional_packages_version "
+    "schema version monai_version pytorch_version numpy_version required_packages_version "
     "task description authors copyright network_data_format"
 )
 TENSOR_KEYS = "type format modality num_channels spatial_shape dtype value_range is_patch_data channel_def"

@@ -95,7 +95,9 @@ def read_drawing(header: Header, like: Volume | None, label_map: LabelMap | None
             if start.min() < 0 or (stop > grid.array.shape[:2]).any():
                 raise InputError(f"not on the grid of {like.source}: labelled voxels lie outside it")
             drawn[number].add(level)
-            yield Piece(number, (*map(slice, start, stop), slices.span(level)), mask[box].copy("F")[..., None])
+            yield Piece(
+                number, (*map(slice, start, stop, strict=True), slices.span(level)), mask[box].copy("F")[..., None]
+            )
         for number, levels in drawn.items():
             if not own or isinstance(drawing, Contours):
                 _check_unbroken(drawing.names[number], levels, least=5 if own else 3)

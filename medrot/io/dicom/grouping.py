@@ -3,19 +3,17 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from medrot.io.dicom.headers import PHASES, Slice
 from medrot.io.dicom.stack import SAME_MM
 
-T = TypeVar("T")
 #: A volume's slices in order along their normal, each with the others at its position, which should be copies.
-Levels = list[list[Slice]]
+type Levels = list[list[Slice]]
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     """The items by key, in order of first appearance."""
     groups = defaultdict(list)
     for item in items:
@@ -53,7 +51,8 @@ def _depths(slices: Sequence[Slice]) -> np.ndarray:
 
 
 def _levels(slices: Sequence[Slice]) -> Levels:
-    depths, levels, last = _depths(slices), Levels(), -np.inf
+    levels: Levels = []
+    depths, last = _depths(slices), -np.inf
     for index in np.argsort(depths, kind="stable"):
         if not depths[index] - last <= SAME_MM:
             levels.append([])

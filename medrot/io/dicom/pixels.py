@@ -6,6 +6,7 @@ imagecodecs decodes, since it lets threads run side by side; pydicom's own decod
 import io
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import batched
 from typing import IO, Any
 
 import imagecodecs
@@ -132,8 +133,7 @@ def _read_slices(slices: list[Slice], out: np.ndarray, ct: bool) -> None:
 
 def _check_copies(series: Series, voxels: np.ndarray, ct: bool) -> None:
     repeats = [(item, number) for number, level in enumerate(series.levels) for item in level[1:]]
-    for start in range(0, len(repeats), 64):
-        batch = repeats[start : start + 64]
+    for batch in batched(repeats, 64, strict=False):
         copies = np.empty((len(batch), *voxels.shape[1:]), voxels.dtype)
         _read_slices([item for item, _ in batch], copies, ct)
         for (item, number), copy in zip(batch, copies, strict=True):
