@@ -4,6 +4,8 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
 
 #: MONAI imports each of these if it is installed: for training, plots, export, ultrasound and text.
 _NOT_FOR_SEGMENTING = (
@@ -11,6 +13,18 @@ _NOT_FOR_SEGMENTING = (
     "transformers", "huggingface_hub",
 )  # fmt: skip
 _left_out: set[str] = set()
+
+
+class _Hiding(PathFinder):
+    """Python's own finder, as if the packages that are left out were not installed."""
+
+    @classmethod
+    def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return None if fullname in _left_out else super().find_spec(fullname, path, target)
+
+
+def _swap_finder(old: type[PathFinder], new: type[PathFinder]) -> None:
+    sys.meta_path[:] = [new if finder is old else finder for finder in sys.meta_path]
 
 
 def only_segmenting() -> None:
@@ -22,13 +36,13 @@ def only_segmenting() -> None:
 @contextmanager
 def importing_monai() -> Iterator[None]:
     """Pauses the garbage collector, which would search objects that all stay. Other code can still import anything."""
-    hidden, collecting = [name for name in _left_out if name not in sys.modules], gc.isenabled()
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    collecting = gc.isenabled()
+    if _left_out:
+        _swap_finder(PathFinder, _Hiding)
     gc.disable()
     try:
         yield
     finally:
-        for name in hidden:
-            del sys.modules[name]
+        _swap_finder(_Hiding, PathFinder)
         if collecting:
             gc.enable()

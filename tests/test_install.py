@@ -70,6 +70,13 @@ def test_a_command_imports_only_what_it_needs(cohort, tmp_path, arguments, unuse
     assert "'medrot.cli'" in modules and f"'{unused}'" not in modules
 
 
+def test_a_training_ends_without_noise_from_its_libraries(cohort, tmp_path):
+    brief = ["--set", "epochs=1", "--set", "steps_per_epoch=2"]
+    command = [sys.executable, "-m", "medrot", "train", cohort, "--bundle", "liver_mask", "-o", tmp_path, *brief]
+    printed = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    assert printed.splitlines()[-1].startswith("trained: ") and "Warning" not in printed
+
+
 def test_the_command_leaves_a_bundle_the_rest_of_monai_and_every_package():
     python(
         "-c",

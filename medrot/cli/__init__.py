@@ -67,7 +67,8 @@ def console() -> int:
     if sys.argv[1:2] in (["segment"], ["track"]):
         only_segmenting()
         reuse_freed_memory()
-    atexit.register(gc.freeze)  # spares a last, half-second search of MONAI's objects for garbage
+    # This spares a last, half-second search of MONAI's objects for garbage. Triton would report its own as leaks.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     return main()
 
 
