@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Sequence
 
 from medrot._importing import only_segmenting
-from medrot._memory import reuse_freed_memory
 from medrot.cli.arguments import build_parser
 from medrot.errors import InputError
 
@@ -66,7 +65,6 @@ def console() -> int:
     """``main``, in a process that does nothing else."""
     if sys.argv[1:2] in (["segment"], ["track"]):
         only_segmenting()
-        reuse_freed_memory()
     # This spares a last, half-second search of MONAI's objects for garbage. Triton would report its own as leaks.
     atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     return main()

@@ -23,7 +23,6 @@ from medrot.io.files import atomic
 from medrot.progress import log, progress_bar
 from medrot.training import processes
 from medrot.training.precision import Autocast, choose_precision
-from medrot.training.replay import Replayed, can_replay
 
 VALIDATIONS = 10
 #: Given the network in evaluation mode: its validation score, and the lower bound of that score's 95% interval.
@@ -137,8 +136,6 @@ class Training:
         network: nn.Module = Autocast(self.network, self.precision)
         if processes.count() > 1:
             network = nn.parallel.DistributedDataParallel(network)
-        elif self.device.type == "cuda" and can_replay(self.network):
-            network = Replayed(network)
         trainer = SupervisedTrainer(
             self.device, self.schedule.epochs - len(self.history.losses), loader, network, self.optimizer, self.loss,
             self.schedule.steps_per_epoch, decollate=False, optim_set_to_none=True,

@@ -21,12 +21,12 @@ def _whitening(grams: Tensor) -> Tensor:
     return total
 
 
-def _orthogonalized(matrices: Sequence[Tensor]) -> list[Tensor]:
-    """On CUDA, where launching a small product takes longer than running it, all go through the rounds together."""
+def _orthogonalized(matrices: Sequence[Tensor], together: bool) -> list[Tensor]:
+    """``together`` pads them into one batch, for CUDA, where launching a small product takes longer than it runs."""
     tall = [len(matrix) > matrix.shape[1] for matrix in matrices]
     wide = [matrix.T if turn else matrix for matrix, turn in zip(matrices, tall, strict=True)]
     wide = [matrix / norm for matrix, norm in zip(wide, torch.stack(torch._foreach_norm(wide)) + 1e-12, strict=True)]
-    if wide[0].is_cuda:
+    if together:
         grams = wide[0].new_zeros(len(wide), *[max(map(len, wide))] * 2)
         for gram, matrix in zip(grams, wide, strict=True):
             torch.mm(matrix, matrix.T, out=gram[: len(matrix), : len(matrix)])
@@ -69,5 +69,5 @@ class ConvMuon(torch.optim.AdamW):
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
         ahead = [one.flatten(1) for one in torch._foreach_lerp(gradients, momenta, _MOMENTUM)]
         torch._foreach_mul_(weights, 1 - rate * decay)
-        for weight, step in zip(weights, _orthogonalized(ahead), strict=True):
+        for weight, step in zip(weights, _orthogonalized(ahead, ahead[0].is_cuda), strict=True):
             weight.sub_(step.reshape(weight.shape), alpha=rate * 0.2 * max(step.shape) ** 0.5)

@@ -45,5 +45,5 @@ class Autocast(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if self.dtype == torch.float32:
             return self.network(images)
-        with torch.autocast(images.device.type, self.dtype, cache_enabled=False):  # a CUDA graph would keep old casts
+        with torch.autocast(images.device.type, self.dtype):
             return self.network(images).float()

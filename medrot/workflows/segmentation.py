@@ -12,6 +12,7 @@ import numpy as np
 
 from medrot import __version__
 from medrot._importing import importing_monai
+from medrot._memory import reuse_freed_memory
 from medrot.errors import InputError
 from medrot.io import Case, Volume, load_label
 from medrot.io.bundles import find_bundle
@@ -239,6 +240,7 @@ def segment_cases(
     def read(case: Case) -> _Input:
         return _Input(case, dicom_seg, overwrite or not Path(out, case.name, MASK).exists())
 
+    reuse_freed_memory()
     import_module("scipy.ndimage")  # MONAI and the DICOM reader both will, and two threads must not at once
     with reading_ahead(cases, read, _Input.leaves_room) as take:
         with importing_monai():

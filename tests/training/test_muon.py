@@ -4,7 +4,10 @@ import pytest
 import torch
 from torch import nn
 
+from medrot.networks import HybridUNet
 from medrot.training import ConvMuon
+from medrot.training.loop import Schedule, Training
+from medrot.training.muon import _orthogonalized
 
 
 def step(network, optimizer, seed):
@@ -64,3 +67,23 @@ def test_filters_of_many_sizes_move_on_cuda_as_on_the_cpu():
         for optimizer in optimizers:
             optimizer.step()
     torch.testing.assert_close(twin.cpu().state_dict(), network.state_dict(), rtol=0, atol=2e-5)
+
+
+def test_matrices_are_orthogonalized_together_as_they_are_apart():
+    torch.manual_seed(0)
+    matrices = [torch.randn(shape) for shape in ((40, 27), (5, 360), (64, 135), (1, 9))] + [torch.zeros(3, 4)]
+    torch.testing.assert_close(_orthogonalized(matrices, True), _orthogonalized(matrices, False), rtol=0, atol=1e-4)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_a_hybrid_network_learns_on_cuda_as_on_the_cpu(precision):
+    def losses(device, precision):
+        torch.manual_seed(0)
+        network, images = HybridUNet(1, 1, [8, 16], normalize_output=False), torch.randn(960, 1, 16, 16)
+        samples = [{"image": image, "label": (image > 0).float()} for image in images]
+        parts = network, nn.BCEWithLogitsLoss(), ConvMuon(network, 0.02), samples, Schedule(4, 30, 8, 0)
+        return Training("", *parts, torch.device(device), precision).run().losses
+
+    expected = losses("cpu", "float32")
+    assert expected[-1] < 0.2 and losses("cuda", precision)[1:] == pytest.approx(expected[1:], abs=0.03)
