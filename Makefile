@@ -2,7 +2,7 @@
 PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 VENV := .venv
 BIN := $(VENV)/bin
-# uv installs PyTorch in a third of pip's time.
+# uv installs PyTorch much faster than pip does.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 
 .PHONY: install demo test lint benchmark

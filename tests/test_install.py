@@ -1,5 +1,6 @@
 """The wheel, away from the checkout; and what differs on other systems."""
 
+import inspect
 import json
 import os
 import shutil
@@ -126,3 +127,9 @@ def test_every_command_takes_spaces_and_other_letters_in_paths(cli, tmp_path):
     )
     strict = ["-X", "warn_default_encoding", "-W", "error::EncodingWarning:medrot"]
     assert "SD" in python(*strict, "-m", "medrot", "track", home / "visits.csv", "-o", home / "suivi é")
+
+
+@pytest.mark.parametrize("package", [medrot, medrot.io])
+def test_signatures_can_be_read_though_their_types_are_imported_late(package):
+    functions = [item for name in package.__all__ if inspect.isfunction(item := getattr(package, name))]
+    assert functions and all(isinstance(inspect.signature(function), inspect.Signature) for function in functions)

@@ -1,5 +1,7 @@
 """Reading a label map from any format."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path

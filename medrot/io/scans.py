@@ -1,5 +1,7 @@
 """Reading a CT scan from any format, and what its values must be to count as one."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,5 +1,7 @@
 """Volumes as MONAI's channel-first ``MetaTensor``."""
 
+from __future__ import annotations
+
 import json
 import warnings
 from collections.abc import Mapping

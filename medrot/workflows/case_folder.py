@@ -1,5 +1,7 @@
 """``OUT/<case>/``: one segmented scan's files, which appear together or not at all."""
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,5 +1,7 @@
 """``medrot predict-growth``, and what ``train`` does for a growth bundle."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

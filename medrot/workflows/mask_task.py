@@ -1,5 +1,7 @@
 """What ``train`` does for a segmentation bundle: its data, its training and its scores."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

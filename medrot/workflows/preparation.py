@@ -1,5 +1,7 @@
 """``medrot prepare``."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """A bundle's score on a labelled cohort: segmentation, then evaluation over the bundle's own regions."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """``medrot segment``."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """The bundles that a training involves: a recipe's stages, and trained ones that it builds on."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 

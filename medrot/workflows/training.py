@@ -1,5 +1,7 @@
 """``medrot train``."""
 
+from __future__ import annotations
+
 import math
 import os
 import shutil
